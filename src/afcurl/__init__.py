@@ -1,0 +1,25 @@
+"""Teach a small language model to finish its answer and get it right.
+
+The names in ``__all__`` are the public interface. The modules behind them are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from afcurl.errors import AfcurlError
+from afcurl.types import Problem
+
+if TYPE_CHECKING:
+    from afcurl.evaluation import evaluate
+    from afcurl.training import train
+
+__all__ = ["AfcurlError", "Problem", "evaluate", "train"]
+
+# Loaded on first use, so that importing the package does not import torch.
+_HOMES = {"evaluate": "afcurl.evaluation", "train": "afcurl.training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'afcurl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,4 @@
+from afcurl.cli import main
+
+if __name__ == "__main__":
+    main()

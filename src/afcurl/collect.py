@@ -1,0 +1,86 @@
+"""From a step's problems to weighted samples: sample, grade, guide, reward."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+from afcurl import objective
+from afcurl.config import Config
+from afcurl.finishing import guided
+from afcurl.objective import Terms
+from afcurl.solver import Solver
+from afcurl.types import Completion, Grade, Problem, Sample, derive_seed
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """`own` is what the model wrote by itself, and is all that reported rates count. The rest is what is trained on."""
+
+    problem: Problem
+    own: Completion
+    own_grade: Grade
+    completion: Completion
+    grade: Grade
+    terms: Terms = Terms(0.0, 0.0, 0.0)  # noqa: RUF009 (immutable)
+    reward: float = 0.0
+
+    @property
+    def guided(self) -> bool:
+        return self.completion is not self.own
+
+
+def collect(solver: Solver, problems: Sequence[Problem], step: int) -> list[Rollout]:
+    config = solver.config
+    seeds = [derive_seed(config.seed, step, problem.prompt, number) for number, problem in enumerate(problems)]
+    rollouts = {}
+    for index, completion in solver.solve(problems, seeds):
+        grade = solver.task.grade(problems[index], completion)
+        rollouts[index] = Rollout(problems[index], completion, grade, completion, grade)
+    if step <= config.guide.steps:
+        rollouts |= _guide(solver, rollouts, seeds)
+    return [_rewarded(rollouts[index], config, step) for index in range(len(problems))]
+
+
+def mix_at(step: int, config: Config) -> Terms:
+    curriculum = config.curriculum
+    start, end = (Terms(mix.correct, mix.format, mix.length) for mix in (curriculum.start, curriculum.end))
+    if not curriculum.enabled:
+        return end
+    return objective.coefficients(step, start, end, curriculum.phase1_steps, curriculum.ramp_steps)
+
+
+def phase_at(step: int, config: Config) -> int:
+    return 1 if config.curriculum.enabled and step <= config.curriculum.phase1_steps else 2
+
+
+def as_sample(solver: Solver, rollout: Rollout, advantage: float) -> Sample:
+    completion, focus = rollout.completion, solver.config.focus
+    offset = rollout.grade.answer_start
+    start = None if offset is None else solver.chat.token_at(completion.tokens, offset)
+    answer, reasoning = (focus.answer, focus.reasoning) if focus.enabled else (1.0, 1.0)
+    weights = objective.token_weights(len(completion.tokens), start, answer, reasoning)
+    return Sample(completion.prompt, completion.tokens, weights, advantage, completion.logprobs)
+
+
+def _guide(solver: Solver, rollouts: dict[int, Rollout], seeds: Sequence[int]) -> dict[int, Rollout]:
+    chosen = [
+        index
+        for index in sorted(rollouts)
+        if not rollouts[index].grade.valid
+        and Random(derive_seed(seeds[index], "guide")).random() < solver.config.guide.share
+    ]
+    cases = [(rollouts[index].problem, rollouts[index].own, derive_seed(seeds[index], "answer")) for index in chosen]
+    return {
+        index: replace(rollouts[index], completion=completion, grade=solver.task.grade(rollouts[index].problem, completion))
+        for index, completion in zip(chosen, guided(solver, cases), strict=True)
+        if completion is not None
+    }
+
+
+def _rewarded(rollout: Rollout, config: Config, step: int) -> Rollout:
+    completion, grade = rollout.completion, rollout.grade
+    if config.reward.strict and not grade.valid:
+        return rollout
+    length = objective.length_reward(len(completion.tokens), config.sampling.max_new_tokens, completion.finished)
+    terms = Terms(float(grade.correct), float(grade.boxed), length)
+    return replace(rollout, terms=terms, reward=objective.reward(terms, mix_at(step, config)) + sum(grade.terms.values()))

@@ -1,0 +1,97 @@
+"""Which request sits in which slot of the cache. No tensors here."""
+
+import random
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from afcurl.policy.chat import Chat
+from afcurl.policy.model import shared_length
+from afcurl.types import Completion, Request
+
+_TOKENS_PER_PREFILL = 512
+
+
+class Row:
+    """A completion in the making."""
+
+    def __init__(self, index: int, request: Request, chat: Chat) -> None:
+        self.index, self.request, self._chat = index, request, chat
+        self.random = random.Random(request.seed)
+        self.tokens: list[int] = []
+        self.done = False
+        self._logprobs: list[float] = []
+        self._entropy = 0.0
+
+    @property
+    def length(self) -> int:
+        return len(self.request.prompt) + len(self.tokens)
+
+    def append(self, token: int, logprob: float, entropy: float) -> None:
+        self.tokens.append(token)
+        self._logprobs.append(logprob)
+        self._entropy += entropy
+        until = self.request.until
+        self.done = (
+            token in self._chat.stop_ids
+            or len(self.tokens) >= self.request.max_new_tokens
+            or (until is not None and until(self._chat.decode(self.tokens)))
+        )
+
+    def completion(self) -> Completion:
+        tokens = tuple(self.tokens)
+        return Completion(
+            text=self._chat.decode(self._chat.without_stop(tokens)),
+            finished=tokens[-1] in self._chat.stop_ids,
+            prompt=self.request.prompt,
+            tokens=tokens,
+            logprobs=tuple(self._logprobs),
+            entropy=self._entropy / len(tokens),
+        )
+
+
+class Admission(NamedTuple):
+    """A new row, whose first `shared` prompt tokens are copied from the slot `donor` instead of computed."""
+
+    row: Row
+    slot: int
+    donor: int
+    shared: int
+
+
+class Scheduler:
+    """Keeps the running rows in the first slots, so that a decode step works on one dense block."""
+
+    def __init__(self, requests: Sequence[Request], slots: int, chat: Chat) -> None:
+        self._waiting = deque(enumerate(requests))
+        self._slots, self._chat = slots, chat
+        self.running: list[Row] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self.running)
+
+    def admit(self) -> list[Admission]:
+        """Fill free slots. Donors make a system prompt, or K copies of a whole prompt, cost one prefill."""
+        admitted, budget = [], _TOKENS_PER_PREFILL
+        while self._waiting and len(self.running) < self._slots and budget > 0:
+            row = Row(*self._waiting.popleft(), self._chat)
+            reusable = row.request.prompt[:-1]  # the last token is run for its logits
+            overlaps = [shared_length([reusable, other.request.prompt]) for other in self.running]
+            shared = max(overlaps, default=0)
+            admitted.append(Admission(row, len(self.running), overlaps.index(shared) if shared else 0, shared))
+            self.running.append(row)
+            budget -= row.length - shared
+        return admitted
+
+    def retire(self) -> tuple[list[Row], list[tuple[int, int]]]:
+        """Remove the rows that are done. Returns them, and the moves (from, to) that close the gaps."""
+        done, moves = [], []
+        for slot in reversed(range(len(self.running))):
+            if self.running[slot].done:
+                done.append(self.running[slot])
+                last = self.running.pop()
+                if slot < len(self.running):
+                    self.running[slot] = last
+                    moves.append((len(self.running), slot))
+        return done, moves

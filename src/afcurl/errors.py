@@ -1,0 +1,19 @@
+"""The error that users see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AfcurlError(Exception):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing when none is near."""
+    nearest = get_close_matches(name.lower(), list(known), n=1, cutoff=0.6)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in a message."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,62 @@
+"""AF-CuRL as pure functions. docs/method.md sets each beside its equation."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Terms(NamedTuple):
+    """The three rewards of Eq. 8, or their three coefficients."""
+
+    correct: float
+    format: float
+    length: float
+
+
+def token_weights(length: int, answer_start: int | None, answer: float, reasoning: float) -> tuple[float, ...]:
+    """Eq. 5: `answer` from the token of the first marker on, `reasoning` before it."""
+    before = length if answer_start is None else answer_start
+    return (reasoning,) * before + (answer,) * (length - before)
+
+
+def length_reward(length: int, cap: int, finished: bool) -> float:
+    """1 up to half the cap, falling linearly to 0 at the cap; 0 if cut off."""
+    return min(1.0, max(0.0, 2 * (1 - length / cap))) if finished else 0.0
+
+
+def coefficients(step: int, start: Terms, end: Terms, phase1_steps: int, ramp_steps: int) -> Terms:
+    """The curriculum: `start` through phase 1, then a linear ramp to `end`. Steps count from 1."""
+    if step <= phase1_steps:
+        return start
+    if step >= phase1_steps + ramp_steps:
+        return end
+    progress = (step - phase1_steps) / ramp_steps
+    return Terms(*(first + progress * (last - first) for first, last in zip(start, end, strict=True)))
+
+
+def reward(terms: Terms, mix: Terms) -> float:
+    """Eq. 8."""
+    return sum(term * coefficient for term, coefficient in zip(terms, mix, strict=True))
+
+
+def advantages(rewards: Sequence[float], kind: str, average: float) -> list[float]:
+    """R - b of Eq. 4, where b is the moving `average` ("ema"), the batch's mean ("batch") or 0 ("none")."""
+    if kind == "batch" and len(rewards) == 1:
+        kind = "ema"  # a lone reward is its own mean, and would teach nothing
+    if kind == "batch" and min(rewards) == max(rewards):
+        # Exactly zero: Adam would scale the mean's rounding error up into a full step.
+        return [0.0] * len(rewards)
+    baseline = {"ema": average, "batch": fmean(rewards), "none": 0.0}[kind]
+    return [value - baseline for value in rewards]
+
+
+def moved_average(average: float, rewards: Sequence[float], rate: float) -> float:
+    """The moving average after a step has used it."""
+    return average + rate * (fmean(rewards) - average)
+
+
+def loss(logprobs: Tensor, weights: Tensor, token_advantages: Tensor, batch_size: int) -> Tensor:
+    """Eq. 7 for any set of the batch's tokens. The parts of a batch add up to its loss."""
+    return -(token_advantages * weights * logprobs).sum() / batch_size

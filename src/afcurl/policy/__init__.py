@@ -1,0 +1,1 @@
+"""The model being trained: loading, chat template, LoRA and log-probabilities."""

@@ -1,0 +1,126 @@
+"""A run's folder: its settings, logs and checkpoints. docs/reference.md describes the format."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from afcurl.config import Config, load_config
+from afcurl.config.loading import flatten
+from afcurl.errors import AfcurlError
+
+FORMAT_VERSION = 1
+LOGS = ("metrics", "rollouts", "validation")
+
+# These may change when a run is resumed. The data is compared by its content instead.
+_FREE = ("steps", "save_every", "data", "dev", "test", "runtime.device", "runtime.slots", "runtime.micro_batch_tokens")
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a step depends on, besides the adapter and the optimiser."""
+
+    step: int
+    baseline: float
+    log_bytes: Mapping[str, int] = field(default_factory=dict)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.adapter = path / "adapter"
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def config(self) -> Config:
+        self._header()
+        return load_config(self.path / "config.toml")
+
+    def check(self, config: Config, fingerprint: str) -> None:
+        """Refuse a folder that holds anything but this same run."""
+        if not self.exists:
+            if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+                raise AfcurlError(f"{self.path} exists and is not a run. Choose another --out.")
+            return
+        stored, given = flatten(self.config().model_dump()), flatten(config.model_dump())
+        changes = [
+            f"{key} was {stored.get(key)!r} and is now {given.get(key)!r}"
+            for key in stored | given
+            if key not in _FREE and stored.get(key) != given.get(key)
+        ]
+        if not changes and self._header().get("data") != fingerprint:
+            changes = ["the problems in its data have changed"]
+        if changes:
+            raise AfcurlError(
+                f"{self.path} holds a different run: {'; '.join(changes)}. Put that back to resume, or use another --out."
+            )
+
+    def begin(self, config: Config, fingerprint: str, state: State) -> None:
+        """Write the settings, and drop what was logged after the checkpoint, as those steps will be taken again."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        _write(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
+        _write(self.path / "run.json", json.dumps({"format": FORMAT_VERSION, "data": fingerprint}) + "\n")
+        for name in LOGS:
+            with self._log(name).open("ab") as log:
+                log.truncate(min(log.tell(), state.log_bytes.get(name, 0)))
+
+    def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
+        with self._log(name).open("a", encoding="utf-8") as log:
+            log.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
+
+    def records(self, name: str) -> list[dict[str, Any]]:
+        with self._log(name).open(encoding="utf-8") as log:
+            return [json.loads(line) for line in log]
+
+    def last_checkpoint(self) -> tuple[Path, State] | None:
+        saved = [path for path in self.path.glob("checkpoints/step-*") if path.name[5:].isdigit()]
+        if not saved:
+            return None
+        folder = max(saved, key=lambda path: int(path.name[5:]))
+        try:
+            return folder, State(**json.loads((folder / "state.json").read_text(encoding="utf-8")))
+        except (OSError, ValueError, TypeError) as error:
+            raise AfcurlError(f"The checkpoint {folder} is damaged. Remove it to resume from the one before.") from error
+
+    def save_checkpoint(self, step: int, baseline: float, write: Callable[[Path], None]) -> None:
+        """The checkpoint appears whole or not at all. `adapter/` follows it."""
+        state = State(step, baseline, {name: self._log(name).stat().st_size for name in LOGS})
+        partial = self.path / "checkpoints" / "partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        write(partial)
+        (partial / "state.json").write_text(json.dumps(asdict(state)) + "\n", encoding="utf-8")
+        self.publish(partial.rename(partial.with_name(f"step-{step}")))
+
+    def publish(self, checkpoint: Path) -> None:
+        """Make `adapter/` that of the checkpoint."""
+        self.adapter.mkdir(exist_ok=True)
+        for source in checkpoint.glob("adapter_*"):
+            target = self.adapter / source.name
+            if not target.exists() or target.read_bytes() != source.read_bytes():
+                Path(shutil.copyfile(source, self.adapter / "partial")).replace(target)
+
+    def _log(self, name: str) -> Path:
+        return self.path / f"{name}.jsonl"
+
+    def _header(self) -> dict[str, Any]:
+        try:
+            header = dict(json.loads((self.path / "run.json").read_text(encoding="utf-8")))
+            newer = header["format"] > FORMAT_VERSION
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise AfcurlError(f"{self.path / 'run.json'} is damaged, so the run cannot be opened.") from error
+        if newer:
+            raise AfcurlError(f"{self.path} has run format {header['format']}, from a newer afcurl. Upgrade to open it.")
+        return header
+
+
+def _write(path: Path, text: str) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)

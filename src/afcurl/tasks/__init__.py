@@ -1,0 +1,1 @@
+"""Reading problems, finding answers and grading them. Nothing here imports torch."""

@@ -1,0 +1,86 @@
+"""The graders that are not maths: exact text, a choice among labels, a number, and the user's function."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from fractions import Fraction
+from math import isfinite
+from numbers import Real
+from typing import Any
+
+from afcurl.tasks.maths import MathGrader
+from afcurl.tasks.maths.notation import normalise, without_fonts
+from afcurl.tasks.maths.quantity import read_quantity
+from afcurl.tasks.user_code import load_function
+from afcurl.types import Grader, Problem, Verdict
+
+
+def fold(text: str) -> str:
+    """Text without what carries no meaning: letter case, spacing, fonts, quotes and a closing full stop."""
+    plain = unicodedata.normalize("NFKC", without_fonts(text)).replace("\\_", "_").replace("\\ ", " ")
+    plain = " ".join(plain.casefold().split()).removesuffix(".")
+    while len(plain) > 2 and plain[0] + plain[-1] in ('""', "''", "“”", "**", "``", "$$"):
+        plain = plain[1:-1].strip()
+    return plain
+
+
+class ExactGrader(Grader):
+    def same(self, answer: str, gold: str) -> bool:
+        return fold(answer) == fold(gold)
+
+    def fits(self, answer: str, problem: Problem) -> bool:
+        return True
+
+    def read_unmarked(self, text: str, problem: Problem) -> str | None:
+        return text.strip().rpartition("\n")[2] or None
+
+
+class ChoiceGrader(Grader):
+    def same(self, answer: str, gold: str) -> bool:
+        return fold(gold) in (fold(answer), fold(answer).removeprefix("(").removesuffix(")"))
+
+    def fits(self, answer: str, problem: Problem) -> bool:
+        return any(self.same(answer, label) for label in problem.choices)
+
+    def read_unmarked(self, text: str, problem: Problem) -> str | None:
+        """The one label that the text names. "not safe" does not also name "safe", nor the article "a" "A"."""
+        labels = sorted(problem.choices, key=len, reverse=True)
+        words = [re.escape(label) if len(label) == 1 else f"(?i:{re.escape(label)})" for label in labels]
+        pattern = r"(?<!\w)(?<!\d\.)(?:" + "|".join(f"({word})" for word in words) + r")(?!\w|\.\d)"
+        named = {match.lastindex for match in re.finditer(pattern, text)}
+        return labels[(named.pop() or 1) - 1] if len(named) == 1 else None
+
+
+class NumberGrader(MathGrader):
+    def __init__(self, relative: float, absolute: float) -> None:
+        self._relative, self._absolute = Fraction(str(relative)), Fraction(str(absolute))
+
+    def same(self, answer: str, gold: str) -> bool:
+        given, wanted = read_quantity(normalise(answer)), read_quantity(normalise(gold))
+        if given is None or wanted is None or not given.has_unit_of(wanted):
+            return False
+        return abs(given.value - wanted.value) <= max(self._absolute, self._relative * abs(wanted.value))
+
+
+class FunctionGrader(ExactGrader):
+    """`function(answer, problem, completion)` returns a bool, or a dict of "correct" and further reward terms."""
+
+    def __init__(self, name: str) -> None:
+        self._function = load_function(name, "grader.function")
+
+    def judge(self, answer: str, problem: Problem, completion: str) -> Verdict:
+        result = self._function(answer, problem, completion)
+        terms: dict[str, Any] = dict(result) if isinstance(result, Mapping) else {"correct": result}
+        correct = terms.pop("correct", None)
+        if correct not in (True, False) or not all(isinstance(x, Real) and isfinite(x) for x in terms.values()):
+            raise TypeError(f"it returned {result!r:.80}, not True, False or a dict of 'correct' and finite numbers")
+        return Verdict(bool(correct), {str(name): float(value) for name, value in terms.items()})
+
+    def fits(self, answer: str, problem: Problem) -> bool:
+        return not problem.choices or ChoiceGrader().fits(answer, problem)
+
+    def read_unmarked(self, text: str, problem: Problem) -> str | None:
+        if problem.choices:
+            return ChoiceGrader().read_unmarked(text, problem)
+        reader = MathGrader() if read_quantity(normalise(problem.answer)) else ExactGrader()
+        return reader.read_unmarked(text, problem)

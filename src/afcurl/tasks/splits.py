@@ -1,0 +1,85 @@
+"""A run's training and dev problems, which share no question, and the order in which it meets them."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from random import Random
+
+from afcurl.config import Config, override
+from afcurl.errors import AfcurlError
+from afcurl.tasks.data import load_dataset, question_key
+from afcurl.tasks.data.benchmarks import BENCHMARKS
+from afcurl.types import Problem, derive_seed
+
+log = logging.getLogger(__name__)
+
+_MOST_HELD_OUT = 0.2
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Sequence[Problem]
+    dev: Sequence[Problem]
+    labels: tuple[str, ...]  # found in the user's files, and kept with the run for later data
+
+    def fingerprint(self) -> str:
+        content = [[(p.prompt, p.answer, p.choices) for p in split] for split in (self.train, self.dev)]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def load_splits(config: Config) -> Splits:
+    train = _training_problems(config)
+    from_files = all(Path(name).is_file() for name in config.data)
+    labels = tuple(dict.fromkeys(label for problem in train for label in problem.choices))
+    if from_files and all(problem.choices == train[0].choices for problem in train):
+        config = override(config, {"grader.choices": labels})
+    for name in config.test:
+        _warn_of_shared(train, load_dataset(name, config).problems, f"the test set {name}. Its scores will be too high")
+    dev: Sequence[Problem] = ()
+    if config.dev:
+        dev = load_dataset(config.dev, config, "dev").problems
+        _warn_of_shared(train, dev, f"the dev set {config.dev}. They are left out of training")
+    elif config.validation.every:
+        dev = _held_out(train, config.validation.problems)
+    held = {question_key(problem) for problem in dev}
+    train = [problem for problem in train if question_key(problem) not in held]
+    if not train:
+        raise AfcurlError("Every training problem is also in the dev set. Name other data, or leave --dev out.")
+    return Splits(train, dev[: config.validation.problems] if config.validation.every else (), config.grader.choices)
+
+
+def batch_at(step: int, problems: Sequence[Problem], config: Config) -> list[Problem]:
+    """Each epoch is its own shuffle. The order follows from the seed and the step, so resuming needs no state."""
+    places = (divmod(n, len(problems)) for n in range((step - 1) * config.batch_size, step * config.batch_size))
+    return [problems[_order(config.seed, epoch, len(problems))[place]] for epoch, place in places]
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, count: int) -> list[int]:
+    return Random(derive_seed(seed, "order", epoch)).sample(range(count), count)
+
+
+def _training_problems(config: Config) -> list[Problem]:
+    for name in config.data:
+        if name.lower().removesuffix(":test") in BENCHMARKS and not Path(name).is_file():
+            log.warning("%s is a test split. Training on it spoils its scores; gsm8k:train is a training split.", name)
+    return [problem for name in config.data for problem in load_dataset(name, config, "train").problems]
+
+
+def _held_out(problems: Sequence[Problem], wanted: int) -> list[Problem]:
+    """Chosen by their text, so that runs with different seeds are measured on the same ones."""
+    distinct = {question_key(problem): problem for problem in problems}
+    count = min(wanted, int(len(distinct) * _MOST_HELD_OUT))
+    if not count:
+        log.warning("Too few problems to hold any out, so there is no validation. Name a dev set with --dev.")
+    return [distinct[key] for key in sorted(distinct, key=derive_seed)[:count]]
+
+
+def _warn_of_shared(train: Sequence[Problem], others: Sequence[Problem], consequence: str) -> None:
+    keys = {question_key(problem) for problem in others}
+    if shared := [problem for problem in train if question_key(problem) in keys]:
+        log.warning("%d training problems (first: %s) are shared with %s.", len(shared), shared[0].origin, consequence)

@@ -1,0 +1,88 @@
+"""A region and a grader together: from a completion to its grade."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from afcurl.config import Config
+from afcurl.errors import AfcurlError
+from afcurl.tasks.boxes import Span
+from afcurl.tasks.graders import ChoiceGrader, ExactGrader, FunctionGrader, NumberGrader
+from afcurl.tasks.maths import MathGrader
+from afcurl.tasks.regions import make_region
+from afcurl.types import Completion, Grade, Grader, Problem
+
+# What may stand between answers that are merely listed.
+_LISTING = re.compile(r"\\(?:text\w*|mathrm|q?quad)|\b(?:and|or)\b|[\W_]", re.IGNORECASE)
+_MAX_PARTS = 100
+
+
+class Task:
+    def __init__(self, config: Config) -> None:
+        self.region = make_region(config.region)
+        self.system = config.prompt.system.replace("{marker}", self.region.marker)
+        self._functions = " or ".join(filter(None, [config.grader.function, config.region.function]))
+        self._grader = _named_grader(config)
+
+    def grader(self, problem: Problem) -> Grader:
+        return self._grader or (ChoiceGrader() if problem.choices else MathGrader())
+
+    def grade(self, problem: Problem, completion: Completion) -> Grade:
+        grader = self.grader(problem)
+        with self._blaming_user_code(problem):
+            spans = self.region.spans(completion)
+            if not self.region.is_marked:
+                spans = [span._replace(answer=grader.read_unmarked(span.answer or "", problem)) for span in spans]
+            start = spans[0].start if spans else None
+            closed = [span for span in spans if span.answer is not None]
+            if not closed:
+                return Grade(correct=False, extracted=None, answer_start=start, valid=False)
+            parts = _last_listed(closed, completion.text)
+            answer = ", ".join(parts)
+            verdict = grader.judge(answer, problem, completion.text)
+        earlier = {span.answer or "" for span in closed} - {*parts, answer}
+        valid = (
+            completion.finished
+            and grader.fits(answer, problem)
+            and len(earlier) <= _MAX_PARTS
+            and all(any(grader.same(other, final) for final in {answer, *parts[:_MAX_PARTS]}) for other in earlier)
+        )
+        return Grade(verdict.correct, answer, start, valid, verdict.terms)
+
+    def is_right_unmarked(self, problem: Problem, text: str) -> bool:
+        """The lenient reading of a completion that marks no answer."""
+        answer = self.grader(problem).read_unmarked(text, problem)
+        return answer is not None and self.is_right(problem, answer, text)
+
+    def is_right(self, problem: Problem, answer: str, text: str) -> bool:
+        with self._blaming_user_code(problem):
+            return self.grader(problem).judge(answer, problem, text).correct
+
+    @contextmanager
+    def _blaming_user_code(self, problem: Problem) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if not self._functions or isinstance(error, AfcurlError):
+                raise
+            raise AfcurlError(
+                f"{self._functions} failed on the problem {problem.prompt!r:.120} ({problem.origin}): "
+                f"{type(error).__name__}: {error}\nMend the function and run the same command again."
+            ) from error
+
+
+def _named_grader(config: Config) -> Grader | None:
+    settings = config.grader
+    if settings.function:
+        return FunctionGrader(settings.function)
+    if settings.kind == "number":
+        return NumberGrader(settings.relative_tolerance, settings.absolute_tolerance)
+    return {"math": MathGrader(), "exact": ExactGrader(), "choice": ChoiceGrader()}.get(settings.kind)
+
+
+def _last_listed(spans: Sequence[Span], text: str) -> list[str]:
+    """The last answer, and those that are only listed before it, each once."""
+    first = len(spans) - 1
+    while first and not _LISTING.sub("", text[spans[first - 1].end : spans[first].start]):
+        first -= 1
+    return list(dict.fromkeys(span.answer or "" for span in spans[first:]))

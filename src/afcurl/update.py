@@ -1,0 +1,127 @@
+"""From weighted samples to one optimiser step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import isfinite, nan
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from afcurl import objective
+from afcurl.errors import AfcurlError, first_line
+from afcurl.policy.model import Policy, shared_length
+from afcurl.types import Sample
+
+_OPTIMIZER_FILE = "optimizer.safetensors"
+
+
+@dataclass(frozen=True)
+class Update:
+    loss: float
+    grad_norm: float  # before clipping
+    logprob_gap: float | None  # mean absolute difference between the sampler's log-probabilities and ours
+
+    @property
+    def applied(self) -> bool:
+        return isfinite(self.loss) and isfinite(self.grad_norm)
+
+
+class Updater:
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        temperature: float,
+        micro_batch_tokens: int,
+        lr: float,
+        betas: tuple[float, float],
+        eps: float,
+        weight_decay: float,
+        clip: float,
+    ) -> None:
+        self._policy, self._temperature, self._micro_batch_tokens = policy, temperature, micro_batch_tokens
+        self._clip = clip
+        self._parameters = policy.adapter.parameters()
+        self._optimizer = torch.optim.AdamW(self._parameters.values(), lr, betas, eps, weight_decay, fused=True)
+
+    def step(self, samples: Sequence[Sample], seed: int) -> Update:
+        """The weights stay as they are if the loss or its gradient is not finite."""
+        with self._policy.adapter.dropout(seed):
+            loss, gap = self.backward(samples)
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip)
+        update = Update(loss, float(norm), gap)
+        if update.applied:
+            self._optimizer.step()
+        return update
+
+    def backward(self, samples: Sequence[Sample]) -> tuple[float, float | None]:
+        """Leave the batch's gradient on the adapter. Returns the loss and the log-probability gap."""
+        for parameter in self._parameters.values():
+            parameter.grad = torch.zeros_like(parameter)
+        loss, gaps = 0.0, [torch.empty(0, device=self._policy.device)]
+        # A sample without advantage adds exactly nothing.
+        for micro_batch in self._micro_batches([sample for sample in samples if sample.advantage != 0]):
+            part, logprobs = self._backward(micro_batch, len(samples))
+            loss += part
+            drawn = [value for s in micro_batch for value in s.logprobs + (nan,) * (len(s.tokens) - len(s.logprobs))]
+            gaps.append((logprobs - self._policy.tensor(drawn)).abs())
+        gap = float(torch.cat(gaps).nanmean())
+        return loss, gap if isfinite(gap) else None
+
+    def save(self, folder: Path) -> None:
+        self._policy.adapter.save(folder)
+        tensors = {
+            f"{name}/{key}": value.cpu()
+            for name, parameter in self._parameters.items()
+            for key, value in self._optimizer.state[parameter].items()
+        }
+        save_file(tensors, folder / _OPTIMIZER_FILE)
+
+    def load(self, folder: Path) -> None:
+        self._policy.adapter.load(folder)
+        try:
+            stored = load_file(folder / _OPTIMIZER_FILE)
+        except (OSError, SafetensorError) as error:
+            raise AfcurlError(f"The checkpoint {folder} cannot be read: {first_line(error)}") from error
+        numbers = {name: number for number, name in enumerate(self._parameters)}
+        state: dict[int, dict[str, Tensor]] = {}
+        for path, value in stored.items():
+            name, _, key = path.rpartition("/")
+            state.setdefault(numbers[name], {})[key] = value.clone()
+        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+
+    def _backward(self, samples: Sequence[Sample], batch_size: int) -> tuple[float, Tensor]:
+        policy = self._policy
+        states = policy.states([(sample.prompt, sample.tokens) for sample in samples])
+        tokens = policy.tensor([token for sample in samples for token in sample.tokens])
+        weights = policy.tensor([weight for sample in samples for weight in sample.weights])
+        advantages = policy.tensor([sample.advantage for sample in samples for _ in sample.tokens])
+        # The loss is a sum over tokens, so each chunk goes back as far as its states at once and frees its logits.
+        losses, logprobs, grads = [], [], []
+        chunks = (part.split(policy.chunk_tokens) for part in (states.detach(), tokens, weights, advantages))
+        for chunk, chunk_tokens, chunk_weights, chunk_advantages in zip(*chunks, strict=True):
+            chunk_logprobs = policy.logprobs(chunk.requires_grad_(), chunk_tokens, self._temperature)
+            loss = objective.loss(chunk_logprobs, chunk_weights, chunk_advantages, batch_size)
+            grads += torch.autograd.grad(loss, chunk)
+            losses.append(loss.detach())
+            logprobs.append(chunk_logprobs.detach())
+        states.backward(torch.cat(grads))
+        return float(torch.stack(losses).sum()), torch.cat(logprobs)
+
+    def _micro_batches(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+        """Whole samples, up to the token budget. The prefix that they all share counts once."""
+        shared = shared_length([sample.prompt for sample in samples])
+        batch: list[Sample] = []
+        size = shared
+        for sample in samples:
+            own = len(sample.prompt) + len(sample.tokens) - shared
+            if batch and size + own > self._micro_batch_tokens:
+                yield batch
+                batch, size = [], shared
+            batch.append(sample)
+            size += own
+        if batch:
+            yield batch
