@@ -11,15 +11,16 @@ from afcurl.types import Problem
 
 if TYPE_CHECKING:
     from afcurl.evaluation import evaluate
+    from afcurl.inspection import data, grade
     from afcurl.training import train
 
-__all__ = ["AfcurlError", "Problem", "evaluate", "train"]
+__all__ = ["AfcurlError", "Problem", "data", "evaluate", "grade", "train"]
 
 # Loaded on first use, so that importing the package does not import torch.
-_HOMES = {"evaluate": "afcurl.evaluation", "train": "afcurl.training"}
+_HOMES = {"data": "inspection", "evaluate": "evaluation", "grade": "inspection", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'afcurl' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"afcurl.{_HOMES[name]}"), name)

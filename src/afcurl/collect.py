@@ -9,6 +9,7 @@ from afcurl.config import Config
 from afcurl.finishing import guided
 from afcurl.objective import Terms
 from afcurl.solver import Solver
+from afcurl.tasks.graders import label_of
 from afcurl.types import Completion, Grade, Problem, Sample, derive_seed
 
 
@@ -53,6 +54,19 @@ def phase_at(step: int, config: Config) -> int:
     return 1 if config.curriculum.enabled and step <= config.curriculum.phase1_steps else 2
 
 
+def advantages_of(solver: Solver, rollouts: Sequence[Rollout], average: float) -> list[float]:
+    settings, rewards = solver.config.baseline, [rollout.reward for rollout in rollouts]
+    advantages = objective.advantages(rewards, settings.kind, average)
+    choices = rollouts[0].problem.choices
+    # A label needs company in its batch to be compared with.
+    few_labels = 0 < 2 * len(choices) <= len(rollouts) and all(r.problem.choices == choices for r in rollouts)
+    if not (settings.by_label and few_labels):
+        return advantages
+    labels = [label_of(r.grade.extracted or "", choices) if r.grade.valid else None for r in rollouts]
+    corrections = objective.label_corrections(rewards, labels, [r.problem.answer for r in rollouts], settings.balance)
+    return [advantage + correction for advantage, correction in zip(advantages, corrections, strict=True)]
+
+
 def as_sample(solver: Solver, rollout: Rollout, advantage: float) -> Sample:
     completion, focus = rollout.completion, solver.config.focus
     offset = rollout.grade.answer_start
@@ -71,7 +85,9 @@ def _guide(solver: Solver, rollouts: dict[int, Rollout], seeds: Sequence[int]) -
     ]
     cases = [(rollouts[index].problem, rollouts[index].own, derive_seed(seeds[index], "answer")) for index in chosen]
     return {
-        index: replace(rollouts[index], completion=completion, grade=solver.task.grade(rollouts[index].problem, completion))
+        index: replace(
+            rollouts[index], completion=completion, grade=solver.task.grade(rollouts[index].problem, completion)
+        )
         for index, completion in zip(chosen, guided(solver, cases), strict=True)
         if completion is not None
     }
@@ -83,4 +99,6 @@ def _rewarded(rollout: Rollout, config: Config, step: int) -> Rollout:
         return rollout
     length = objective.length_reward(len(completion.tokens), config.sampling.max_new_tokens, completion.finished)
     terms = Terms(float(grade.correct), float(grade.boxed), length)
-    return replace(rollout, terms=terms, reward=objective.reward(terms, mix_at(step, config)) + sum(grade.terms.values()))
+    return replace(
+        rollout, terms=terms, reward=objective.reward(terms, mix_at(step, config)) + sum(grade.terms.values())
+    )

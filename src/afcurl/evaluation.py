@@ -38,9 +38,13 @@ def evaluate(
     names = as_names(models)
     runs = {name: run for name in names if (run := RunFolder(Path(name))).exists}
     changes = {**(settings or {}), **({} if max_new_tokens is None else {"sampling.max_new_tokens": max_new_tokens})}
-    shared = override(next(iter(runs.values())).config() if runs else load_config(), changes)
+    first = next(iter(runs.values()), None)
+    # A run's hardware, and its trust in a model's code, do not carry over.
+    shared = override(
+        first.config().model_copy(update={"runtime": Config().runtime}) if first else load_config(), changes
+    )
     task = Task(shared)
-    datasets = [load_dataset(name, shared) for name in as_names(data)]
+    datasets = [load_dataset(name, shared, labels=first.labels() if first else ()) for name in as_names(data)]
     configs = [_config_of(name, runs.get(name), shared) for name in names]
 
     from afcurl.scoring import attempt, summarise  # after the checks, as it imports torch

@@ -1,6 +1,6 @@
-"""Making a completion give an answer: guided in training, forced in evaluation. The gold is never looked at."""
+"""Making a completion give an answer: guided in training, forced in evaluation. The gold is never inserted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from random import Random
 
@@ -13,69 +13,52 @@ ANSWER_TOKENS = 32
 def guided(solver: Solver, cases: Sequence[tuple[Problem, Completion, int]]) -> list[Completion | None]:
     """Each completion, cut at its first marker, with the marker, an answer and an end appended.
 
-    The answer is a label drawn at random, or what the model writes. None where the result would not fit the cap.
+    The answer is a label drawn at random, or what the model writes. None where there is none, or it does not fit.
     """
-    chat, sampling, region = solver.chat, solver.config.sampling, solver.task.region
-    endings: dict[int, Tokens] = {}
-    bodies, requests = [], {}
+    sampling = solver.config.sampling
+    bodies = [_before_marker(solver, completion) for _, completion, _ in cases]
+    answers: dict[int, str | None] = {}
+    questions = {}
     for index, (problem, completion, seed) in enumerate(cases):
-        cap = solver.room(len(completion.prompt), sampling.max_new_tokens)
-        body = _before_marker(solver, completion)
-        cue = _cue(solver, completion.prompt + body)
         if problem.choices:
-            endings[index] = _label_ending(solver, cue, Random(seed).choice(problem.choices))
-            bodies.append(body[: max(0, cap - len(endings[index]))])
-        else:
-            endings[index] = chat.encode(cue.rstrip(" "))
-            room = min(ANSWER_TOKENS, cap // 4 + 1)
-            bodies.append(body[: max(0, cap - len(endings[index]) - room - 1)])
-            prompt = completion.prompt + bodies[index] + endings[index]
-            if len(prompt) + room < len(completion.prompt) + cap:
-                requests[index] = replace(
-                    _answer_request(solver, prompt, room), temperature=sampling.temperature, top_p=sampling.top_p, seed=seed
-                )
-    for place, written in solver.sampler.sample(list(requests.values())):
-        index = list(requests)[place]
-        text = region.opening + written.text
-        answer = next((span.answer for span in region.spans(Completion(text)) if span.answer), "")
-        # Only the answer is kept, as the token that closes it often goes on: "}$ and".
-        cue = _cue(solver, cases[index][1].prompt + bodies[index])
-        endings[index] = chat.encode(cue + answer.strip() + region.closing) + (chat.end_id,) if answer else ()
-    finished: list[Completion | None] = []
-    for index, (_, completion, _) in enumerate(cases):
-        tokens = bodies[index] + endings[index]
-        fits = len(tokens) <= solver.room(len(completion.prompt), sampling.max_new_tokens)
-        if not fits or endings[index][-1:] != (chat.end_id,):
-            finished.append(None)
+            answers[index] = Random(seed).choice(problem.choices)
             continue
-        text, logprobs = chat.decode(tokens[:-1]), completion.logprobs[: len(bodies[index])]
-        finished.append(solver.with_tail(replace(completion, text=text, finished=True, tokens=tokens, logprobs=logprobs)))
-    return finished
+        cap = solver.room(len(completion.prompt), sampling.max_new_tokens)
+        room = min(ANSWER_TOKENS, cap // 4 + 1)
+        spare = cap - room - len(_ending(solver, completion.prompt + bodies[index], ""))
+        if spare >= 0:
+            bodies[index] = bodies[index][:spare]
+            request = _answer_request(solver, completion.prompt + bodies[index], room)
+            questions[index] = (
+                problem,
+                replace(request, temperature=sampling.temperature, top_p=sampling.top_p, seed=seed),
+            )
+    answers |= _written(solver, questions)
+    return [_appended(solver, case[1], bodies[index], answers.get(index)) for index, case in enumerate(cases)]
 
 
 def forced(solver: Solver, cases: Sequence[tuple[Problem, Completion]]) -> list[str | None]:
     """The answer that each completion gives once it is made to give one."""
-    chat, region = solver.chat, solver.task.region
-    answers: list[str | None] = [None] * len(cases)
-    requests = {}
+    answers: dict[int, str | None] = {}
+    questions = {}
     for index, (problem, completion) in enumerate(cases):
-        body = chat.without_stop(completion.tokens)
-        cue = _cue(solver, completion.prompt + body)
-        room = solver.room(len(completion.prompt) + len(chat.encode(cue)) + ANSWER_TOKENS, len(body))
-        if room < 0:
+        body = solver.chat.without_stop(completion.tokens)
+        longest = max((len(solver.chat.encode(label)) for label in problem.choices), default=ANSWER_TOKENS)
+        needed = len(completion.prompt) + len(_ending(solver, completion.prompt + body, "")) + longest
+        if (spare := solver.room(needed, len(body))) < 0:
             continue
-        start = completion.prompt + body[:room]
+        start = completion.prompt + body[:spare]
         if problem.choices:
-            endings = [_label_ending(solver, cue, label)[: -1 if region.closing else None] for label in problem.choices]
-            likelihoods = solver.policy.likelihoods(start, endings)
-            answers[index] = problem.choices[likelihoods.index(max(likelihoods))]
+            # Where nothing closes the marker, the end does, or "run" would always beat "run slowly".
+            stop = -1 if solver.task.region.closing else None
+            scores = solver.policy.likelihoods(
+                start, [_ending(solver, start, label)[:stop] for label in problem.choices]
+            )
+            answers[index] = problem.choices[scores.index(max(scores))]
         else:
-            requests[index] = _answer_request(solver, start + chat.encode(cue.rstrip(" ")), ANSWER_TOKENS)
-    indices = list(requests)
-    for place, written in solver.sampler.sample(list(requests.values())):
-        marked = Completion(region.opening + written.text, finished=True)
-        answers[indices[place]] = solver.task.grade(cases[indices[place]][0], marked).extracted
-    return answers
+            questions[index] = problem, _answer_request(solver, start, ANSWER_TOKENS)
+    answers |= _written(solver, questions)
+    return [answers.get(index) for index in range(len(cases))]
 
 
 def _cue(solver: Solver, so_far: Tokens) -> str:
@@ -84,8 +67,8 @@ def _cue(solver: Solver, so_far: Tokens) -> str:
     return ("\n</think>" if text.rfind("<think>") > text.rfind("</think>") else "") + solver.task.region.cue
 
 
-def _label_ending(solver: Solver, cue: str, label: str) -> Tokens:
-    return (*solver.chat.encode(cue + label + solver.task.region.closing), solver.chat.end_id)
+def _ending(solver: Solver, so_far: Tokens, answer: str) -> Tokens:
+    return (*solver.chat.encode(_cue(solver, so_far) + answer + solver.task.region.closing), solver.chat.end_id)
 
 
 def _before_marker(solver: Solver, completion: Completion) -> Tokens:
@@ -95,12 +78,38 @@ def _before_marker(solver: Solver, completion: Completion) -> Tokens:
     return body[: solver.chat.token_at(body, spans[0].start)] if spans else body
 
 
-def _answer_request(solver: Solver, prompt: Tokens, room: int) -> Request:
+def _appended(solver: Solver, completion: Completion, body: Tokens, answer: str | None) -> Completion | None:
+    if answer is None:
+        return None
+    cap = solver.room(len(completion.prompt), solver.config.sampling.max_new_tokens)
+    while len(body) + len(ending := _ending(solver, completion.prompt + body, answer)) > cap:
+        if not body:
+            return None
+        body = body[: min(len(body) - 1, max(0, cap - len(ending)))]
+    tokens = body + ending
+    text, logprobs = solver.chat.decode(tokens[:-1]), completion.logprobs[: len(body)]
+    return solver.with_tail(replace(completion, text=text, finished=True, tokens=tokens, logprobs=logprobs))
+
+
+def _answer_request(solver: Solver, so_far: Tokens, room: int) -> Request:
     region = solver.task.region
 
     def closed(text: str) -> bool:
         if not region.closing:
             return "\n" in text.lstrip()
-        return any(span.answer for span in region.spans(Completion(region.opening + text, finished=False)))
+        return any(span.answer for span in region.spans(_as_marked(solver, text)))
 
-    return Request(prompt, room, until=closed)
+    # A trailing space belongs to the answer's first token.
+    return Request(so_far + solver.chat.encode(_cue(solver, so_far).rstrip(" ")), room, until=closed)
+
+
+def _written(solver: Solver, questions: Mapping[int, tuple[Problem, Request]]) -> dict[int, str | None]:
+    keys, answers = list(questions), {}
+    for place, completion in solver.sampler.sample([request for _, request in questions.values()]):
+        problem = questions[keys[place]][0]
+        answers[keys[place]] = solver.task.grade(problem, _as_marked(solver, completion.text)).extracted
+    return answers
+
+
+def _as_marked(solver: Solver, written: str) -> Completion:
+    return Completion(solver.task.region.opening.rstrip(" ") + written)

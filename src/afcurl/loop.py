@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from afcurl import objective
-from afcurl.collect import Rollout, as_sample, collect, phase_at
+from afcurl.collect import Rollout, advantages_of, as_sample, collect, phase_at
 from afcurl.config import Config
 from afcurl.errors import AfcurlError
 from afcurl.policy.chat import Chat
@@ -34,7 +34,7 @@ def run_steps(config: Config, task: Task, splits: Splits, run: RunFolder, progre
     if checkpoint:
         updater.load(checkpoint)
         log.info("Resuming after step %d.", state.step)
-    run.begin(config, splits.fingerprint(), state)
+    run.begin(config, splits.fingerprint(), splits.labels, state)
 
     def validate(step: int) -> None:
         if splits.dev:
@@ -48,13 +48,12 @@ def run_steps(config: Config, task: Task, splits: Splits, run: RunFolder, progre
     for step in range(state.step + 1, config.steps + 1):
         started = perf_counter()
         rollouts = collect(solver, batch_at(step, problems, config), step)
-        rewards = [rollout.reward for rollout in rollouts]
-        advantages = objective.advantages(rewards, config.baseline.kind, baseline)
+        advantages = advantages_of(solver, rollouts, baseline)
         samples = [as_sample(solver, *pair) for pair in zip(rollouts, advantages, strict=True)]
         update = updater.step(samples, derive_seed(config.seed, step, "dropout"))
         if not update.applied:
             log.warning("Step %d: the gradient is not finite, so it was skipped. Try runtime.dtype=float32.", step)
-        baseline = objective.moved_average(baseline, rewards, config.baseline.rate)
+        baseline = objective.moved_average(baseline, [rollout.reward for rollout in rollouts], config.baseline.rate)
 
         metrics = _metrics(step, config, rollouts, update) | {"seconds": perf_counter() - started}
         run.append("rollouts", (_record(step, *pair) for pair in zip(rollouts, advantages, strict=True)))

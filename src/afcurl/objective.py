@@ -1,7 +1,7 @@
 """AF-CuRL as pure functions. docs/method.md sets each beside its equation."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, mean
 from typing import NamedTuple
 
 from torch import Tensor
@@ -50,6 +50,27 @@ def advantages(rewards: Sequence[float], kind: str, average: float) -> list[floa
         return [0.0] * len(rewards)
     baseline = {"ema": average, "batch": fmean(rewards), "none": 0.0}[kind]
     return [value - baseline for value in rewards]
+
+
+def label_corrections(
+    rewards: Sequence[float], labels: Sequence[str | None], golds: Sequence[str], balance: float
+) -> list[float]:
+    """What to add to each advantage so that a label is judged against the others that chose the same label.
+
+    Otherwise most of a step only changes how often each label is given, until one has all the probability.
+    `balance` then holds each label's share near its share of the golds. The corrections add up to zero.
+    """
+    groups: dict[str, list[float]] = {}
+    for label, value in zip(labels, rewards, strict=True):
+        if label is not None:
+            groups.setdefault(label, []).append(value)
+    if not groups:
+        return [0.0] * len(rewards)
+    labelled = [label for label in labels if label is not None]
+    excess = {label: len(group) / len(labelled) - golds.count(label) / len(golds) for label, group in groups.items()}
+    offsets = {label: mean(group) + balance * excess[label] for label, group in groups.items()}
+    centre = mean(offsets[label] for label in labelled)  # exact, so that equal offsets give exactly zero
+    return [0.0 if label is None else centre - offsets[label] for label in labels]
 
 
 def moved_average(average: float, rewards: Sequence[float], rate: float) -> float:

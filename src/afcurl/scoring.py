@@ -29,7 +29,9 @@ class Attempt:
 
 def attempt(solver: Solver, problems: Sequence[Problem], k: int, progress: Progress, label: str) -> list[Attempt]:
     """`k` attempts at each problem, in order. A problem's random streams are the same for every model."""
-    cases = [(problem, derive_seed(solver.config.seed, "eval", problem.prompt, n)) for problem in problems for n in range(k)]
+    cases = [
+        (problem, derive_seed(solver.config.seed, "eval", problem.prompt, n)) for problem in problems for n in range(k)
+    ]
     progress.begin(label, len(cases))
     attempts: list[Attempt] = []
     for start in range(0, len(cases), _PER_ROUND):
@@ -57,7 +59,9 @@ def summarise(attempts: Sequence[Attempt], k: int) -> dict[str, Any]:
     }
 
 
-def _round(solver: Solver, problems: Sequence[Problem], seeds: Sequence[int], progress: Progress, label: str) -> list[Attempt]:
+def _round(
+    solver: Solver, problems: Sequence[Problem], seeds: Sequence[int], progress: Progress, label: str
+) -> list[Attempt]:
     attempts: dict[int, Attempt] = {}
     unmarked: dict[int, tuple[Problem, Completion]] = {}
     for index, completion in solver.solve(problems, seeds):
@@ -65,7 +69,14 @@ def _round(solver: Solver, problems: Sequence[Problem], seeds: Sequence[int], pr
         grade = solver.task.grade(problem, completion)
         lenient = grade.correct if grade.boxed else solver.task.is_right_unmarked(problem, text)
         attempts[index] = Attempt(
-            problem, text, len(completion.tokens), completion.finished, grade.extracted, grade.correct, lenient, grade.correct
+            problem,
+            text,
+            len(completion.tokens),
+            completion.finished,
+            grade.extracted,
+            grade.correct,
+            lenient,
+            grade.correct,
         )
         if not grade.boxed:
             unmarked[index] = problem, completion

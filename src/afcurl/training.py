@@ -61,7 +61,7 @@ def train(
     config = load_config(fspath(recipe), {**(settings or {}), **{k: v for k, v in given.items() if v is not None}})
     _check_sense(config)
     task, splits = Task(config), load_splits(config)
-    config = override(config, {"grader.choices": splits.labels, **_absolute_paths(config)})
+    config = override(config, _absolute_paths(config))
     run = RunFolder(Path(out))
     run.check(config, splits.fingerprint())
     checkpoint = run.last_checkpoint()
@@ -84,7 +84,9 @@ def _check_sense(config: Config) -> None:
     if config.baseline.kind == "batch" and config.batch_size == 1:
         log.warning("At batch size 1 the batch's mean is the reward itself. Using the moving average as the baseline.")
     if config.region.kind != "boxed" and "\\boxed" in config.prompt.system:
-        log.warning("prompt.system asks for \\boxed{}, but region.kind is '%s'. Write {marker} there.", config.region.kind)
+        log.warning(
+            "prompt.system asks for \\boxed{}, but region.kind is '%s'. Write {marker} there.", config.region.kind
+        )
 
 
 def _absolute_paths(config: Config) -> dict[str, Any]:

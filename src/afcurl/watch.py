@@ -55,8 +55,10 @@ class Watch:
             }
         if len({rollout.reward for rollout in rollouts}) == 1:
             solved = all(rollout.grade.correct for rollout in rollouts)
-            remedy = "Every answer is right: stop here, or add harder problems." if solved else (
-                "Shorten curriculum.phase1_steps, or raise sampling.temperature."
+            remedy = (
+                "Every answer is right: stop here, or add harder problems."
+                if solved
+                else ("Shorten curriculum.phase1_steps, or raise sampling.temperature.")
             )
             return {"flat": f"the reward has not varied, so there is nothing to learn from. {remedy}"}
         return {}

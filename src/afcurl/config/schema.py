@@ -56,6 +56,8 @@ class Baseline(Section):
     kind: Annotated[Literal["ema", "batch", "none"], _FOLDED] = "ema"
     rate: Share = 0.05
     start: Real = 0.0
+    by_label: bool = False
+    balance: Weight = 0.15
 
 
 class Optimizer(Section):

@@ -1,6 +1,7 @@
 """A model and its tokenizer, from the hub or a folder."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,8 @@ def load_chat(name: str, system: str, template_args: Mapping[str, Any], trust_re
     config = _load(AutoConfig, name, trust_remote_code).get_text_config()
     tokenizer = _load(AutoTokenizer, name, trust_remote_code)
     stop_ids = _as_list(getattr(config, "eos_token_id", None))
-    try:
+    with suppress(OSError):  # generation_config.json is optional
         stop_ids += _as_list(GenerationConfig.from_pretrained(name).eos_token_id)
-    except OSError:
-        pass  # generation_config.json is optional
     return Chat(tokenizer, system, template_args, stop_ids)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,9 @@ class RunFolder:
         self._header()
         return load_config(self.path / "config.toml")
 
+    def labels(self) -> list[str]:
+        return list(self._header().get("labels", []))
+
     def check(self, config: Config, fingerprint: str) -> None:
         """Refuse a folder that holds anything but this same run."""
         if not self.exists:
@@ -58,14 +61,15 @@ class RunFolder:
             changes = ["the problems in its data have changed"]
         if changes:
             raise AfcurlError(
-                f"{self.path} holds a different run: {'; '.join(changes)}. Put that back to resume, or use another --out."
+                f"{self.path} holds a different run: {'; '.join(changes)}. Undo that to resume, or use another --out."
             )
 
-    def begin(self, config: Config, fingerprint: str, state: State) -> None:
+    def begin(self, config: Config, fingerprint: str, labels: Sequence[str], state: State) -> None:
         """Write the settings, and drop what was logged after the checkpoint, as those steps will be taken again."""
         self.path.mkdir(parents=True, exist_ok=True)
         _write(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
-        _write(self.path / "run.json", json.dumps({"format": FORMAT_VERSION, "data": fingerprint}) + "\n")
+        header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels}
+        _write(self.path / "run.json", json.dumps(header) + "\n")
         for name in LOGS:
             with self._log(name).open("ab") as log:
                 log.truncate(min(log.tell(), state.log_bytes.get(name, 0)))
@@ -86,7 +90,9 @@ class RunFolder:
         try:
             return folder, State(**json.loads((folder / "state.json").read_text(encoding="utf-8")))
         except (OSError, ValueError, TypeError) as error:
-            raise AfcurlError(f"The checkpoint {folder} is damaged. Remove it to resume from the one before.") from error
+            raise AfcurlError(
+                f"The checkpoint {folder} is damaged. Remove it to resume from the one before."
+            ) from error
 
     def save_checkpoint(self, step: int, baseline: float, write: Callable[[Path], None]) -> None:
         """The checkpoint appears whole or not at all. `adapter/` follows it."""
@@ -116,7 +122,9 @@ class RunFolder:
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise AfcurlError(f"{self.path / 'run.json'} is damaged, so the run cannot be opened.") from error
         if newer:
-            raise AfcurlError(f"{self.path} has run format {header['format']}, from a newer afcurl. Upgrade to open it.")
+            raise AfcurlError(
+                f"{self.path} has run format {header['format']}, from a newer afcurl. Upgrade to open it."
+            )
         return header
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from math import isfinite
 from numbers import Real
@@ -24,6 +24,12 @@ def fold(text: str) -> str:
     return plain
 
 
+def label_of(answer: str, labels: Sequence[str]) -> str | None:
+    """The label that `answer` is, also in brackets as in (B)."""
+    spellings = (fold(answer), fold(answer).removeprefix("(").removesuffix(")"))
+    return next((label for label in labels if fold(label) in spellings), None)
+
+
 class ExactGrader(Grader):
     def same(self, answer: str, gold: str) -> bool:
         return fold(answer) == fold(gold)
@@ -37,10 +43,10 @@ class ExactGrader(Grader):
 
 class ChoiceGrader(Grader):
     def same(self, answer: str, gold: str) -> bool:
-        return fold(gold) in (fold(answer), fold(answer).removeprefix("(").removesuffix(")"))
+        return label_of(answer, [gold]) is not None
 
     def fits(self, answer: str, problem: Problem) -> bool:
-        return any(self.same(answer, label) for label in problem.choices)
+        return label_of(answer, problem.choices) is not None
 
     def read_unmarked(self, text: str, problem: Problem) -> str | None:
         """The one label that the text names. "not safe" does not also name "safe", nor the article "a" "A"."""

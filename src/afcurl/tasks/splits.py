@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from random import Random
 
-from afcurl.config import Config, override
+from afcurl.config import Config
 from afcurl.errors import AfcurlError
 from afcurl.tasks.data import load_dataset, question_key
 from afcurl.tasks.data.benchmarks import BENCHMARKS
@@ -24,7 +24,7 @@ _MOST_HELD_OUT = 0.2
 class Splits:
     train: Sequence[Problem]
     dev: Sequence[Problem]
-    labels: tuple[str, ...]  # found in the user's files, and kept with the run for later data
+    labels: tuple[str, ...]  # of a decision task; kept with the run for later data
 
     def fingerprint(self) -> str:
         content = [[(p.prompt, p.answer, p.choices) for p in split] for split in (self.train, self.dev)]
@@ -33,15 +33,14 @@ class Splits:
 
 def load_splits(config: Config) -> Splits:
     train = _training_problems(config)
-    from_files = all(Path(name).is_file() for name in config.data)
     labels = tuple(dict.fromkeys(label for problem in train for label in problem.choices))
-    if from_files and all(problem.choices == train[0].choices for problem in train):
-        config = override(config, {"grader.choices": labels})
+    if any(problem.choices != labels for problem in train):
+        labels = ()  # they belong to single problems or files, not to the task
     for name in config.test:
         _warn_of_shared(train, load_dataset(name, config).problems, f"the test set {name}. Its scores will be too high")
     dev: Sequence[Problem] = ()
     if config.dev:
-        dev = load_dataset(config.dev, config, "dev").problems
+        dev = load_dataset(config.dev, config, "dev", labels).problems
         _warn_of_shared(train, dev, f"the dev set {config.dev}. They are left out of training")
     elif config.validation.every:
         dev = _held_out(train, config.validation.problems)
@@ -49,7 +48,7 @@ def load_splits(config: Config) -> Splits:
     train = [problem for problem in train if question_key(problem) not in held]
     if not train:
         raise AfcurlError("Every training problem is also in the dev set. Name other data, or leave --dev out.")
-    return Splits(train, dev[: config.validation.problems] if config.validation.every else (), config.grader.choices)
+    return Splits(train, dev[: config.validation.problems] if config.validation.every else (), labels)
 
 
 def batch_at(step: int, problems: Sequence[Problem], config: Config) -> list[Problem]:

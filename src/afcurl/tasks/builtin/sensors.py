@@ -35,7 +35,10 @@ def drift(random: Random, number: int) -> Problem:
     labels = ("A", "B", "C")
     rises = _until(lambda: random.sample(range(-9, 30), 3), lambda values: values[number % 3] == max(values))
     starts = [random.randint(30, 69) for _ in labels]
-    lines = [f"Unit {unit}: {start} C, then {start + rise} C." for unit, start, rise in zip(labels, starts, rises, strict=True)]
+    lines = [
+        f"Unit {unit}: {start} C, then {start + rise} C."
+        for unit, start, rise in zip(labels, starts, rises, strict=True)
+    ]
     rule = "Inspect the unit whose temperature rose most: A, B or C."
     return Problem("\n".join([rule, *lines]), labels[number % 3], labels)
 

@@ -47,20 +47,20 @@ def question_key(problem: Problem) -> str:
     return " ".join(problem.prompt.casefold().split())
 
 
-def load_dataset(name: str, config: Config, task_split: str = "test") -> Dataset:
-    """`task_split` is what the plain name of a built-in task means."""
+def load_dataset(name: str, config: Config, task_split: str = "test", labels: Sequence[str] = ()) -> Dataset:
+    """`task_split` is what the plain name of a built-in task means. `labels` are those already met in training."""
     task, _, split = name.lower().partition(":")
     if Path(name).is_file():
-        dataset = _from_rows(name, _file_rows(Path(name), config), config)
+        dataset = _from_rows(name, _file_rows(Path(name), config), config, labels)
     elif task in TASKS:
         if split not in ("", *SPLITS):
             raise AfcurlError(f"{task} has no split '{split}'. Its splits are {', '.join(SPLITS)}.")
         return Dataset(name, generate(task, split or task_split))
     elif task in BENCHMARKS:
         plain = Config()  # the user's columns describe the user's files
-        dataset = _from_rows(name, _benchmark_rows(task, split or "test", plain), plain)
+        dataset = _from_rows(name, _benchmark_rows(task, split or "test", plain), plain, ())
     else:
-        dataset = _from_rows(name, _other_rows(name, config), config)
+        dataset = _from_rows(name, _other_rows(name, config), config, labels)
     for skip in dataset.skipped[:_SKIPS_SHOWN]:
         log.warning("Skipped %s.", skip)
     if len(dataset.skipped) > _SKIPS_SHOWN:
@@ -106,11 +106,11 @@ def _other_rows(name: str, config: Config) -> list[Row]:
         return read_hub(base, options[0] if len(options) == 2 else None, split)
     known = [*TASKS, *BENCHMARKS]
     raise AfcurlError(
-        f"'{name}' is not a file, a hub id or a known name.{did_you_mean(base, known)} The names are {', '.join(known)}."
+        f"'{name}' is not a file, a hub id or a known name ({', '.join(known)}).{did_you_mean(base, known)}"
     )
 
 
-def _from_rows(name: str, table: Sequence[Row], config: Config) -> Dataset:
+def _from_rows(name: str, table: Sequence[Row], config: Config, known_labels: Sequence[str]) -> Dataset:
     if not table:
         raise AfcurlError(f"{name} holds no problems. It needs a header, and a row for each question with its answer.")
     names = list(dict.fromkeys(column for row in table for column in row.values))
@@ -127,17 +127,21 @@ def _from_rows(name: str, table: Sequence[Row], config: Config) -> Dataset:
             problems.append(own.problem(row))
         except BadRow as reason:
             skipped.append(f"{row.origin}: {reason}")
-    if labels := _labels(problems, config):
-        skipped += [f"{p.origin}: {p.answer!r:.60} is not in grader.choices" for p in problems if fold(p.answer) not in labels]
+    if labels := _labels(problems, config, known_labels):
+        skipped += [
+            f"{p.origin}: {p.answer!r:.60} is not in grader.choices" for p in problems if fold(p.answer) not in labels
+        ]
         choices = tuple(labels.values())
-        problems = [replace(p, answer=labels[fold(p.answer)], choices=choices) for p in problems if fold(p.answer) in labels]
+        problems = [
+            replace(p, answer=labels[fold(p.answer)], choices=choices) for p in problems if fold(p.answer) in labels
+        ]
     if not problems:
         raise AfcurlError(f"No row of {name} can be used. The first is {skipped[0]}.")
     unused = tuple(column for column in names if column and column not in layout.columns)
     return Dataset(name, tuple(problems), layout.template, layout.answer, unused, tuple(skipped))
 
 
-def _labels(problems: Sequence[Problem], config: Config) -> dict[str, str]:
+def _labels(problems: Sequence[Problem], config: Config, known: Sequence[str]) -> dict[str, str]:
     """A decision task's labels by their folded text: those given, or a few words that recur as the answers."""
     settings = config.grader
     if settings.choices:
@@ -145,8 +149,10 @@ def _labels(problems: Sequence[Problem], config: Config) -> dict[str, str]:
     if settings.kind not in ("auto", "choice") or any(problem.choices for problem in problems):
         return {}
     spellings = Counter(problem.answer for problem in problems)
+    labels = dict(sorted({fold(answer): answer for answer, _ in reversed(spellings.most_common())}.items()))
+    if labels.keys() & map(fold, known):  # a small test file may lack some
+        return labels | {fold(label): label for label in known}
     if settings.kind == "auto" and not all(re.fullmatch(r"[^\W\d_][\w '/-]*", answer) for answer in spellings):
         return {}
-    labels = dict(sorted({fold(answer): answer for answer, _ in reversed(spellings.most_common())}.items()))
     few = 2 <= len(labels) <= min(_MAX_LABELS, len(problems) / 2)
     return labels if few or settings.kind == "choice" else {}

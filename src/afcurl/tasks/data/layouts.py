@@ -23,7 +23,7 @@ _ANSWERS = [
     *("target", "label", "answers", "solution", "output", "response", "completion", "messages", "conversations"),
 ]
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
-_MAX_UNMARKED_ANSWER = 1000
+_MAX_ANSWER_WORDS = 150
 
 
 class BadRow(Exception):
@@ -92,8 +92,8 @@ def gold_answer(value: Any) -> str:
     if hashes and "\n" not in after.strip():  # not a Markdown heading
         text = after.strip()
     text = next((box.answer for box in reversed(find_boxes(text)) if box.answer), text)
-    if len(text) > _MAX_UNMARKED_ANSWER:
-        raise BadRow(f"its answer is over {_MAX_UNMARKED_ANSWER:,} characters, with no #### or \\boxed{{}} before the end")
+    if len(text.split()) > _MAX_ANSWER_WORDS:
+        raise BadRow(f"its answer is over {_MAX_ANSWER_WORDS} words, and neither #### nor \\boxed{{}} marks the result")
     return text
 
 

@@ -34,7 +34,9 @@ def fold_name(name: object) -> str:
 
 def check_size(name: object, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise AfcurlError(f"{name} holds {size / 1e6:,.0f} MB, over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
+        raise AfcurlError(
+            f"{name} holds {size / 1e6:,.0f} MB, over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it."
+        )
 
 
 def record(origin: str, value: Any) -> Row:

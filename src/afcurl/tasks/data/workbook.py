@@ -24,7 +24,9 @@ def read_workbook(path: Path, wanted: Wanted, sheet: str) -> list[Row]:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             return _read(path, openpyxl.load_workbook(file, read_only=True, data_only=True), wanted, sheet)
     except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
-        raise AfcurlError(f"{path} cannot be read as a workbook: {first_line(error)}. Save it again as .xlsx.") from error
+        raise AfcurlError(
+            f"{path} cannot be read as a workbook: {first_line(error)}. Save it again as .xlsx."
+        ) from error
 
 
 def _read(path: Path, book: Any, wanted: Wanted, name: str) -> list[Row]:

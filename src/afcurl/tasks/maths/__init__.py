@@ -7,7 +7,9 @@ from afcurl.tasks.maths.notation import normalise
 from afcurl.tasks.maths.quantity import read_quantity
 from afcurl.types import Grader, Problem
 
-_MATHS = re.compile(r"\$\$([^$]+)\$\$|(?<!\\)\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
+_MATHS = re.compile(
+    r"\$\$([^$]+)\$\$|(?<!\\)\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL
+)
 _NUMBER = re.compile(
     r"(?:(?<![\w)}])[-−])?(?:\\[dt]?frac\{\d+\}\{\d+\}|(?<![\^_\d])(?<![\^_]\{)"
     r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?(?:/\d+|[eE][-+]?\d+)?(?:\\?%)?)"

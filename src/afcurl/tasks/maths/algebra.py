@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import sympy
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from math_verify import verify
 from sympy.core.evalf import PrecisionExhausted
 from sympy.parsing import sympy_parser
@@ -18,25 +18,38 @@ _MAX_BITS = 2_000_000
 _MEMORY_BYTES = 2_000_000_000
 _ORPHAN_SECONDS = 20
 _ROUNDING = sympy.Rational(1, 10**6)
-_CONVERSION = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+_CONVERSION = ConversionConfig(lowercase_symbols=False)
 _REWRITES = [
     (r"(?<![\d.^_{])(\d+) ?\\frac\{(\d+)\}\{(\d+)\}(?! ?[\\a-zA-Z(^])", r"(\1+\\frac{\2}{\3})"),
     (r"(?<![\d.])([1-9]\d{0,2}(?:,\d{3})+)(?!\d)", lambda match: match[1].replace(",", "")),
     (r"(\d+(?:\.\d+)?)[eE]([-+]?\d+)(?![\d.])", r"(\1\\cdot 10^{\2})"),
     (r"(\d+(?:\.\d+)?) ?°", r"(\1\\cdot\\pi/180)"),
     (r"(?<=\d) ?: ?(?=\d)", "/"),
+    # Variables that the parser would take for Euler's constant and the imaginary unit.
+    (r"\\gamma(?![a-zA-Z]| ?_)", r"\\text{smallg}"),
+    (r"\\Gamma(?![a-zA-Z]| ?[(_])", r"\\text{capitalg}"),
+    (r"(?<![a-zA-Z\\])I(?! ?_)", r"\\text{I}"),
 ]
+
+
+class _Converter(_Latex2Sympy):  # type: ignore[misc]
+    def convert_postfix_list(self, arr: Any, i: int = 0) -> Any:
+        """Side by side is a product. math-verify's parser reads 2(3) as a mixed number, 5, whatever it is told."""
+        first = self.convert_postfix(arr[i])
+        if not isinstance(first, sympy.Expr):
+            return super().convert_postfix_list(arr, i)
+        return first if i == len(arr) - 1 else self.mul_flat(first, self.convert_postfix_list(arr, i + 1))
 
 
 def equal(answer: str, gold: str, tolerance: float) -> bool:
     given, wanted = _parse(answer), _parse(gold)
-    if not all(isinstance(value, sympy.Expr) and not value.free_symbols for value in (given, wanted)):
-        if isinstance(given, sympy.Eq) and isinstance(wanted, sympy.Eq):
-            ratio = sympy.simplify((given.lhs - given.rhs) / (wanted.lhs - wanted.rhs))
-            return bool(ratio.is_number and ratio.is_finite and not ratio.is_zero)
-        if isinstance(given, sympy.Expr) and isinstance(wanted, sympy.Expr):
-            # math-verify compares a lone symbol by its name, ignoring case, and chops small differences to zero.
-            return bool(sympy.simplify(given.doit() - wanted.doit()).is_zero)
+    if isinstance(given, sympy.Eq) and isinstance(wanted, sympy.Eq):
+        ratio = sympy.simplify((given.lhs - given.rhs) / (wanted.lhs - wanted.rhs))
+        return bool(ratio.is_number and ratio.is_finite and not ratio.is_zero)
+    both_values = isinstance(given, sympy.Expr) and isinstance(wanted, sympy.Expr)
+    if not both_values or given.free_symbols or wanted.free_symbols:
+        if both_values and _differ_at_a_point(given, wanted):
+            return False
         return bool(verify(wanted, given, float_rounding=60, numeric_precision=60, timeout_seconds=None))
     given, wanted = given.doit(), wanted.doit()
     if given.has(sympy.nan, sympy.zoo) or given.is_infinite or wanted.is_infinite:
@@ -50,13 +63,24 @@ def equal(answer: str, gold: str, tolerance: float) -> bool:
     return bool(gap <= max(tolerance, _ROUNDING if rounded else 0) * abs(wanted.evalf(15)))
 
 
+def _differ_at_a_point(given: Any, wanted: Any) -> bool:
+    """Faster than simplifying, and math-verify would ignore a symbol's letter case and chop a small difference."""
+    symbols = sorted(given.free_symbols | wanted.free_symbols, key=str)
+    point = {symbol: sympy.Rational(137 + 29 * number, 101) for number, symbol in enumerate(symbols)}
+    try:
+        first, second = (complex(value.doit().evalf(30, subs=point, strict=True)) for value in (given, wanted))
+    except (TypeError, ValueError, ArithmeticError):
+        return False
+    return abs(first - second) > 1e-12 * max(abs(first), abs(second))
+
+
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> Any:
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
     if re.search(r"\d +\d|[^ -~]|[%#\"]", text):
         raise ValueError("the parser would join or skip part of it")
-    expression = latex2sympy(text, normalization_config=None, conversion_config=_CONVERSION)
+    expression = _Converter(None, None, False, config=_CONVERSION).parse(text)
     for part in sympy.postorder_traversal(expression):
         if _is_huge(part):
             raise OverflowError(text)
@@ -73,20 +97,20 @@ def _is_huge(part: Any) -> bool:
     return False
 
 
-def _read_number(text: str, *_: Any, **__: Any) -> Any:
-    return sympy.Rational(text)
+def _read_atom(text: str, *_: Any, **__: Any) -> Any:
+    return sympy.Symbol(text) if text.isidentifier() else sympy.Rational(text)
 
 
 def main() -> None:
-    # SymPy reads a string by running it as Python. Here it may only read a number, and reads it exactly.
-    sympy_parser.parse_expr = _read_number
+    # SymPy reads a string by running it as Python. Here it may only read a name or a number, and exactly.
+    sympy_parser.parse_expr = _read_atom
     with suppress(ImportError, ValueError, OSError):
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     sys.set_int_max_str_digits(0)
     replies, sys.stdout = sys.stdout, sys.stderr
-    equal("1+1", "\\sqrt{4}", 0)  # the parser's slow first use is not on a comparison's clock
+    equal("(x+1)^{2}", "x^{2}+2x+1", 0)  # the slow first use is not on a comparison's clock
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
         faulthandler.dump_traceback_later(_ORPHAN_SECONDS, exit=True)  # in case no parent is left to kill us

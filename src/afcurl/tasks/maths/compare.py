@@ -7,12 +7,14 @@ from afcurl.tasks.maths.child import same_by_algebra
 from afcurl.tasks.maths.notation import normalise, squeezed
 from afcurl.tasks.maths.quantity import read_quantity, read_units
 
-MAX_CHARACTERS = 4000
+MAX_CHARACTERS = 12_000
 SECONDS = 5.0
 
-_COMMA = r"(?:[,;] ?)?\b(?:and|or)\b|[,;]"
 _VARIABLE = r"(?:[a-zA-Z]|\\(?!pi\b|infty\b)[a-zA-Z]+)(?: ?_\{[^{}]*\})?"
-_NAME = re.compile(rf"(?:{_VARIABLE}|\\angle ?[A-Z]+|[A-Z]{{2,4}}|[a-zA-Z][a-z]{{2,}})(?: ?\([^()]*\))?|\([a-z, ]+\)")
+_NAME = re.compile(
+    rf"(?:{_VARIABLE}|\\angle ?[A-Z]+|[A-Z]{{2,4}}|[a-zA-Z][a-z]{{2,}}(?: [a-zA-Z]+)*)(?: ?\([^()]*\))?|\([a-z, ]+\)"
+)
+_MEMBER = re.compile(rf"^{_VARIABLE} ?\\in\b ?")
 _WORDS = re.compile(r"[^\W\d_]+(?:[ '’-]+[^\W\d_]+)*")
 _ORDER = r"(\\le\b|\\ge\b|<|>)"
 
@@ -30,10 +32,11 @@ def equal(answer: str, gold: str) -> bool:
 
 def list_items(text: str) -> list[str]:
     """The values of a list or a set, with both signs of a plus-minus."""
+    text = _MEMBER.sub("", text)
     if text.startswith("\\{") and text.endswith("\\}") and _encloses(text[1:]):
         text = text[2:-2].strip()
     # A comma with spaces after it parts a list even where one without them groups thousands.
-    parts = [text] if read_quantity(text) else _split(text, _COMMA.replace("|[,;]", "|, |;"))
+    parts = [text] if read_quantity(text) else _split(text, r"(?:[,;] ?)?\b(?:and|or)\b|, |;")
     items = [item for part in parts for item in ([part] if _is_grouped(part) else _split(part, ","))]
     signed = []
     for item in items:
@@ -51,24 +54,20 @@ class _Comparison:
         self._seconds_left = SECONDS
 
     def whole(self, answer: str, gold: str) -> bool:
-        if not answer or not gold:
-            return False
-        if squeezed(answer) == squeezed(gold) and not re.search(r"\d, \d{3}", answer + " " + gold):
+        if answer == gold or not answer:
+            return bool(answer)
+        given, wanted = _as_intervals(answer), _as_intervals(gold)
+        if given and wanted and _paired(given, wanted, self._item):
             return True
-        if (given := _as_intervals(answer)) and (wanted := _as_intervals(gold)):
-            if _paired(given, wanted, self._item):
-                return True
         given, wanted = list_items(answer), list_items(gold)
-        if len(given) > 1 and len(wanted) == 1 and _is_grouped(gold) and ", " in answer and "\\{" not in answer:
-            wanted = gold.split(",") if sorted(given) == sorted(gold.split(",")) and len(given) > 2 else wanted
-        if len(wanted) == 1 and len(given) > 1 and (inside := _bracketed(wanted[0])):
-            # 3, 8 or x = 3, y = 8 for the point (3, 8); but "or" and a set have no order.
-            ordered = not re.search(r"\bor\b|\\\{", answer)
-            return ordered and inside[0] == "()" and self._in_order(given, inside[1])
-        names = [sides[0] for item in wanted if len(sides := _split(item, "=")) == 2]
-        if len(set(names)) == len(wanted) > 1 and "=" not in answer.rpartition("=")[0] + " " * ("=" in answer):
-            inside = _bracketed(answer.rpartition("=")[2].strip())
-            return self._in_order(inside[1] if inside else given, wanted)
+        if len(given) > 1 and len(wanted) == 1 and (point := _bracketed(_sides(gold)[-1])):
+            # "3, 8" or "x = 3, y = 8" for the point (3, 8). A set, or a list with "or", has no order.
+            ordered = point[0] == "()" and not re.search(r"\bor\b|\\\{", answer)
+            return ordered and self._in_order(sorted(given, key=_name_of), point[1])
+        values = _sides(answer)[-1] if len(given) == 1 else answer
+        if len(set(map(_name_of, wanted)) - {""}) == len(wanted) > 1 and "=" not in values:
+            point = _bracketed(values)  # and the other way round
+            return self._in_order(point[1] if point else given, wanted)
         if len(wanted) == 1:
             return all(self._item(item, wanted[0]) for item in dict.fromkeys(given))
         return _paired(given, wanted, self._item)
@@ -82,6 +81,9 @@ class _Comparison:
         given, wanted = _sides(answer), _sides(gold)
         if len(given) == len(wanted) == 1:
             return self._value(given[0], wanted[0])
+        defined = [re.fullmatch(r"([a-zA-Z]) ?\(([a-z])\)", sides[0]) for sides in (given, wanted)]
+        if defined[0] and defined[1] and defined[1][2] not in "".join(given):  # f(x) = 2x is f(n) = 2n
+            given = [re.sub(rf"(?<![a-zA-Z\\]){defined[0][2]}(?![a-zA-Z])", defined[1][2], side) for side in given]
         named = [len(sides) > 1 and bool(_NAME.fullmatch(sides[0])) for sides in (given, wanted)]
         if len(given) == len(wanted) == 2 and not (all(named) and squeezed(given[0]) == squeezed(wanted[0])):
             return self._algebra("=".join(given), "=".join(wanted))
@@ -165,6 +167,11 @@ def _sides(text: str) -> list[str]:
     return _split(re.sub(r"^(?:=|\\approx) ?", "", text), r"=|\\approx\b")
 
 
+def _name_of(item: str) -> str:
+    sides = _sides(item)
+    return sides[0].lstrip("\\") if len(sides) > 1 else ""
+
+
 def _encloses(text: str) -> bool:
     """Whether the bracket that opens `text` is closed by its last character."""
     depth = 0
@@ -197,7 +204,8 @@ def _cells(text: str) -> list[list[str]] | None:
 
 def _as_intervals(text: str) -> list[str] | None:
     """The intervals of a union, also where it is written as inequalities."""
-    text = re.sub(rf"^{_VARIABLE} ?\\in\b ?", "", text)
+    text = re.sub(rf"^\\\{{ ?{_VARIABLE} ?(?:\\in ?\\mathbb\{{R\}} ?)?(?:\\mid|[|:])(.*)\\\}}$", r"\1", text)
+    text = _MEMBER.sub("", text.strip())
     intervals = [_as_interval(part) for part in _split(text, r"\\cup\b|,? ?\bor\b")]
     return None if None in intervals else [interval for interval in intervals if interval]
 

@@ -18,6 +18,10 @@ _SYMBOLS = str.maketrans(
     | {"ω": "\\omega ", "φ": "\\phi ", "σ": "\\sigma ", "⟨": "(", "⟩": ")", "º": "°", "℃": "°C", "℉": "°F"}
     | {"√": " sqrt", "∛": " cbrt"}
 )
+# Upright, these are units. In italics they are variables.
+_UPRIGHT = re.compile(r"(?<=[^_{=])\\(?:text|mathrm|mbox) ?\{[ ~]*([msghLNJWVK])\}(?=[ .$]*(?:$|[/^]|\\cdot|\\,))")
+_UNIT_NAMES = {"m": "meter", "s": "second", "g": "gram", "h": "hour", "L": "liter", "K": "kelvin"}
+_UNIT_NAMES |= {"N": "newton", "J": "joule", "W": "watt", "V": "volt"}
 _FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|exp|ln|log"
 _ARGUMENT = r"\s*(\{[^{}]*\}|\\[a-zA-Z]+|[^\s{}\\])"
 
@@ -71,6 +75,8 @@ _REWRITES = [
         (r"\\frac\s*(\d|[a-zA-Z]|\\pi)", r"\\frac{\1}"),
         (r"\\frac\s*(\{[^{}]*\})" + _ARGUMENT, lambda m: "\\frac" + m[1] + (m[2] if m[2][0] == "{" else f"{{{m[2]}}}")),
         (r"\s+", " "),
+        (r"^ ?(?i:(?:the )?(?:final )?answer)(?: is\b:?| ?:)", ""),
+        (r"(?<=\d) ?(?:\^\{ ?(?:st|nd|rd|th)\}|(?:st|nd|rd|th)\b)", ""),
         (r"(?<!\.)\. ?$|^ | $", ""),
     ]
 ]
@@ -90,6 +96,8 @@ def normalise(text: str) -> str:
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺]+", lambda power: f"^{{{power[0].translate(_SUPERSCRIPTS)}}}", text)
     text = re.sub("[₀-₉]+", lambda index: f"_{{{index[0]}}}", text)
     text = re.sub("[¼-¾⅐-⅞]", lambda part: "\\frac{{{}}}{{{}}}".format(*_nfkc(part[0]).split("⁄")), text)
+    text = re.sub(r"(?<=\d)\\text\{K\}", "K", text)  # as likely thousands as kelvins
+    text = _UPRIGHT.sub(lambda unit: " " + _UNIT_NAMES[unit[1]], text)
     text = without_fonts(_nfkc(text.translate(_SYMBOLS)))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)  # type: ignore[call-overload]

@@ -34,16 +34,17 @@ _UNITS = {
         *("lb pound", "oz ounce", "ml milliliter millilitre", "L l liter litre", "gal gallon", "ms millisecond"),
         *("s sec second", "min minute", "h hr hour", "day", "week", "month", "yr year", "am", "pm", "mph"),
         *("dollar usd", "cent ¢", "euro eur", "° degree deg", "rad radian", "K kelvin", "C celsius", "F fahrenheit"),
-        *("N newton", "J joule", "W watt", "V volt", "A amp ampere", "hz hertz", "pa pascal", "kw", "kj", "ev", "sq"),
+        *("N newton", "J joule", "W watt", "V volt", "A amp ampere", "hz hertz", "pa pascal", "ev", "sq"),
     ]
     for spelling in spellings.split()
 }
 # Words that change or blur the number before them, and so are no unit.
 _NOT_UNITS = re.compile(
-    r"(?:or|and|not|no|to|plus|minus|times|negative|more|less|fewer|least|most|over|under|above|below|than|maybe"
-    r"|perhaps|possibly|wrong|incorrect|false|factorial|root|power|choose|mod|divided|halves|half|third|quarter"
-    r"|twice|double|triple|one|two|three|four|five|six|seven|eight|nine|ten|\w*illion|\w*[^ng]th|tenth|seventh|ninth)s?"
+    r"(?:or|and|not|no|plus|minus|negative|least|most|over|under|above|below|than|maybe|perhaps|possibly|wrong"
+    r"|incorrect|false|factorial|root|power|choose|mod|divided|halved|halves|half|third|twice|doubled?|tripled?"
+    r"|one|two|three|five|eight|nine|(?:four|six|seven|ten|hundred|thousand|\w*illion)(?:th)?|fifth|eighth|ninth)s?"
 )
+_PREFIXED = re.compile(r"[TGMkcmunp](?:m|g|s|J|W|Wh|V|A|N|Hz|Pa|eV|mol|B|F|C|T)")
 _WORD = re.compile(r"([^\W\d_]+|[°¢])(?: ?\^ ?\{ ?-?[1-4] ?\})?")
 
 
@@ -87,6 +88,8 @@ def read_quantity(text: str) -> Quantity | None:
     except (ValueError, ZeroDivisionError):
         return None
     rest = text[match.end() :]
+    if "top" in match.groupdict() and re.match(r" ?[a-zA-Z]\b", rest):
+        return None  # a fraction of a variable
     while (word := re.match(r" ?([a-zA-Z]+?)s?\b", rest)) and word[1].lower() in _SCALES:
         value, last_place, rest = value * _SCALES[word[1].lower()], None, rest[word.end() :]
     percent = re.match(r" ?(?:%|per ?cent\b)", rest)
@@ -99,20 +102,24 @@ def read_quantity(text: str) -> Quantity | None:
 def read_units(text: str) -> frozenset[str] | None:
     """The known units in `text`, or None unless all of it is a unit or the name of what is counted."""
     text = re.sub(r"(?i)\b([ap])\.m\b", r"\1m", text)
-    if not re.fullmatch(r"(?:[ /().-]|\\cdot)*", _WORD.sub("", text)) or text.rstrip().endswith(("/", "-", "cdot")):
+    text = re.sub(r"(?<=[a-zA-Z}]) ?\\cdot(?= ?[a-zA-Z])", " ", text)
+    text = re.sub(r"(?:\\mu|μ) ?", " u", re.sub(r"\\Omega|Ω", " ohm", text)).replace(" umeter", " um")
+    if _WORD.sub("", text).strip(" /().-") or text.rstrip().endswith(("/", "-")):
         return None
     words = _WORD.findall(text)
     if (text.strip() and not words) or re.match(r" ?[/\\-]|[a-zA-Z](?![a-zA-Z/])", text):
         return None  # 5m, without a space, is a product
     units = set()
-    for place, word in enumerate(words):
-        word = word if len(word) == 1 else word.lower()
+    for place, written in enumerate(words):
+        word = written if len(written) == 1 else written.lower()
         if known := _UNITS.get(word) or (len(word) > 2 and _UNITS.get(word.removesuffix("s"))):
             units.add(known)
-        elif _NOT_UNITS.fullmatch(word) or (place == 0 and (len(word) < 3 or word in ("squared", "cubed"))):
+        elif _PREFIXED.fullmatch(written):
+            units.add(written)
+        elif _NOT_UNITS.fullmatch(word) or word in _SCALES:
             return None
-        elif place == 0 and text[0] != " " or word in _SCALES:
-            return None
+        elif place == 0 and (text[0] != " " or len(word) < 3 or word in ("squared", "cubed")):
+            return None  # variables, or a power of the number
     return frozenset(units - {"sq"})
 
 

@@ -1,0 +1,122 @@
+"""The afcurl command: arguments in, tables and progress out."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import afcurl
+from afcurl.cli import tables
+from afcurl.cli.terminal import print_json, say, working
+from afcurl.config import parse_setting
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+_DATA = "A file, a benchmark (math500, gsm8k:train), a hub id or a built-in task (sensors, arithmetic)."
+_RECIPE = "paper, default, demo, or a TOML file."
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting. Repeats.")]
+Json = Annotated[bool, typer.Option("--json", help="Write JSON Lines to standard output, and nothing else.")]
+Recipe = Annotated[str, typer.Option(help=f"Take the settings from {_RECIPE}")]
+MaxNewTokens = Annotated[int | None, typer.Option(help="The longest completion.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"afcurl {version('afcurl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Teach a small language model to finish its answer and get it right."""
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(help=_RECIPE)] = "default",
+    model: Annotated[str | None, typer.Option(help="A hub id or a model's folder.")] = None,
+    data: Annotated[list[str] | None, typer.Option(help=f"{_DATA} Repeats.")] = None,
+    dev: Annotated[str | None, typer.Option(help="Problems for validation. Default: held out of --data.")] = None,
+    out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("run"),
+    steps: Annotated[int | None, typer.Option(help="Optimiser steps.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Problems in a step.")] = None,
+    max_new_tokens: MaxNewTokens = None,
+    save_every: Annotated[int | None, typer.Option(help="Steps between checkpoints.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Decides every random draw.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Train a LoRA adapter. The same command resumes the run."""
+    with working() as progress:
+        result = afcurl.train(
+            recipe,
+            model=model,
+            data=data or None,
+            dev=dev,
+            out=out,
+            steps=steps,
+            batch_size=batch_size,
+            max_new_tokens=max_new_tokens,
+            save_every=save_every,
+            seed=seed,
+            settings=_parsed(settings),
+            progress=progress,
+        )
+    say(*tables.training(result))
+
+
+@app.command("eval")
+def evaluate(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL_OR_RUN...", help="Hub ids, model folders or runs.")],
+    data: Annotated[list[str], typer.Option(help=f"{_DATA} Repeats.")],
+    k: Annotated[int, typer.Option(help="Completions for each problem.")] = 1,
+    limit: Annotated[int | None, typer.Option(help="Take the first N problems.")] = None,
+    max_new_tokens: MaxNewTokens = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Measure models and runs, all with the prompt and sampling of the first run named."""
+    with working() as progress:
+        results = afcurl.evaluate(
+            models, data, k=k, limit=limit, max_new_tokens=max_new_tokens, settings=_parsed(settings), progress=progress
+        )
+    print_json(results) if json else say(*tables.evaluation(results))
+
+
+@app.command("data")
+def show_data(
+    source: Annotated[str, typer.Argument(metavar="D", help=_DATA)],
+    recipe: Recipe = "default",
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Show the problems as they are understood."""
+    with working():
+        dataset = afcurl.data(source, recipe=recipe, settings=_parsed(settings))
+    if json:
+        print_json({"prompt": p.prompt, "answer": p.answer, "choices": p.choices} for p in dataset.problems)
+    else:
+        say(*tables.dataset(dataset))
+
+
+@app.command()
+def grade(
+    file: Annotated[Path, typer.Argument(help="With the columns completion, and answer or gold.")],
+    recipe: Recipe = "default",
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Grade completions that were made elsewhere."""
+    with working():
+        results = afcurl.grade(file, recipe=recipe, settings=_parsed(settings))
+    print_json(results) if json else say(*tables.grades(results))
+
+
+def _parsed(settings: list[str] | None) -> dict[str, Any]:
+    return dict(map(parse_setting, settings or []))
+
+
+def main() -> None:
+    app(prog_name="afcurl")

@@ -1,0 +1,136 @@
+"""Writing to the terminal: results on standard output, progress and messages on standard error."""
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
+from time import monotonic
+from typing import Any
+
+import rich.progress
+import typer
+from rich.console import Console, RenderableType
+
+from afcurl.errors import AfcurlError
+from afcurl.progress import Progress
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SECONDS_BETWEEN_LINES = 15
+
+
+def printable(text: str) -> str:
+    """Text from a file or a model must not steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(*parts: RenderableType) -> None:
+    console = _console(stderr=False)
+    for part in parts:
+        if isinstance(part, str):
+            console.print(printable(part), soft_wrap=True)
+        else:
+            console.print(part)
+
+
+def print_json(records: Iterable[Mapping[str, Any]]) -> None:
+    sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
+
+
+@contextmanager
+def working() -> Iterator[Progress]:
+    """Shows progress and notices, keeps stray prints off standard output, and exits with 2 on a user's mistake."""
+    console = _console(stderr=True)
+    handler, log = _Notices(console), logging.getLogger("afcurl")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    bars = _Bars(console) if console.is_terminal else None
+    if bars is None:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        with redirect_stdout(sys.stderr):
+            yield bars or _Lines(console)
+    except AfcurlError as error:
+        console.print(printable(f"Error: {error}"), soft_wrap=True)
+        raise typer.Exit(2) from error
+    finally:
+        log.removeHandler(handler)
+        if bars:
+            bars.close()
+
+
+def _console(stderr: bool) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 140
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
+
+
+def _figures(figures: Mapping[str, Any] | None) -> str:
+    if not figures:
+        return ""
+    return f"reward {figures['reward']:.2f}  boxed {figures['boxed_rate']:.0%}  accuracy {figures['accuracy']:.0%}"
+
+
+class _Notices(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        self._console.print(printable(prefix + record.getMessage()), soft_wrap=True)
+
+
+class _Bars(Progress):
+    def __init__(self, console: Console) -> None:
+        self._bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(bar_width=None),
+            rich.progress.MofNCompleteColumn(),
+            rich.progress.TextColumn("{task.fields[figures]}"),
+            rich.progress.TimeRemainingColumn(),
+            console=console,
+            refresh_per_second=2,
+            speed_estimate_period=3600,  # a step can outlast the usual 30 s window
+            transient=True,
+        )
+        self._tasks: dict[str, rich.progress.TaskID] = {}
+
+    def begin(self, label: str, total: int, done: int = 0) -> None:
+        self._bars.start()
+        self._tasks[label] = self._bars.add_task(printable(label), total=total, completed=done, figures="")
+
+    def advance(self, label: str, figures: Mapping[str, Any] | None = None) -> None:
+        self._bars.update(self._tasks[label], advance=1, figures=_figures(figures))
+        if len(self._tasks) > 1:
+            for task in self._bars.tasks:
+                task.visible = not task.finished
+
+    def close(self) -> None:
+        if self._tasks:
+            self._bars.stop()
+
+
+class _Lines(Progress):
+    """Without a terminal: a line for each training step, and now and then for other work."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._begun: dict[str, tuple[float, int, int]] = {}
+        self._done: dict[str, int] = {}
+        self._last_line = monotonic()
+
+    def begin(self, label: str, total: int, done: int = 0) -> None:
+        self._begun[label], self._done[label] = (monotonic(), total, done), done
+
+    def advance(self, label: str, figures: Mapping[str, Any] | None = None) -> None:
+        started, total, at_start = self._begun[label]
+        done = self._done[label] = self._done[label] + 1
+        if figures or done == total or monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = monotonic()
+            left = timedelta(seconds=round((monotonic() - started) / (done - at_start) * (total - done)))
+            parts = [f"{printable(label)}: {done}/{total}", _figures(figures), f"{left} left"]
+            self._console.print("  ".join(filter(None, parts)), soft_wrap=True)

@@ -1,0 +1,150 @@
+from dataclasses import replace
+
+import peft
+import pytest
+import tiny
+import torch
+
+from afcurl.engine import make_sampler
+from afcurl.types import Request, Sample
+from afcurl.update import Updater
+
+TEMPERATURE = 0.7
+
+
+def updater(policy, micro_batch_tokens=1000, clip=1.0):
+    return Updater(
+        policy,
+        temperature=TEMPERATURE,
+        micro_batch_tokens=micro_batch_tokens,
+        lr=1e-2,
+        betas=(0.9, 0.9),
+        eps=1e-8,
+        weight_decay=0.0,
+        clip=clip,
+    )
+
+
+def batch(reasoning=0.2):
+    prompts, completions = tiny.prompts([4, 11, 7, 9, 5]), tiny.prompts([6, 1, 12, 3, 8], shared=0, seed=1)
+    starts, advantages = [4, 0, 12, 1, 5], [0.8, -0.3, -1.1, 0.0, 0.4]
+    return [
+        Sample(prompt, (*tokens[:-1], 1), (reasoning,) * start + (1.0,) * (len(tokens) - start), advantage)
+        for prompt, tokens, start, advantage in zip(prompts, completions, starts, advantages, strict=True)
+    ]
+
+
+def in_peft(policy, architecture, folder):
+    policy.adapter.save(folder)
+    return peft.PeftModel.from_pretrained(tiny.model(architecture), folder, is_trainable=True).eval()
+
+
+def naive_loss(model, samples, weighted=True):
+    """Eq. 5 to 7, with one forward pass of a plain PEFT model for each token."""
+    total = 0
+    for sample in samples:
+        for t, token in enumerate(sample.tokens):
+            logits = model(input_ids=torch.tensor([sample.prompt + sample.tokens[:t]])).logits[0, -1]
+            logprob = (logits / TEMPERATURE).log_softmax(-1)[token]
+            total = total - sample.advantage * (sample.weights[t] if weighted else 1) * logprob
+    return total / len(samples)
+
+
+def gradients(policy):
+    return {name: parameter.grad.clone() for name, parameter in policy.adapter.parameters().items()}
+
+
+def assert_matches(policy, loss, model, expected):
+    assert loss == pytest.approx(expected.item(), rel=1e-4)
+    reference = {name.replace(".default", ""): p.grad for name, p in model.named_parameters() if p.requires_grad}
+    assert max(grad.abs().max() for grad in reference.values()) > 0.01
+    torch.testing.assert_close(gradients(policy), reference, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", [*tiny.ARCHITECTURES, *tiny.NEED_GENERATE])
+def test_loss_and_gradient_equal_the_equations_for_any_split(architecture, tmp_path):
+    policy, samples = tiny.policy(architecture), batch()
+    model = in_peft(policy, architecture, tmp_path)
+    expected = naive_loss(model, samples)
+    expected.backward()
+    for micro_batch_tokens, chunk_tokens in [(1, 1), (20, 3), (25, 1000), (32, 7), (40, 2), (1000, 1000)]:
+        policy.chunk_tokens = chunk_tokens
+        loss, _ = updater(policy, micro_batch_tokens).backward(samples)
+        assert_matches(policy, loss, model, expected)
+
+
+def test_with_both_weights_one_it_is_plain_reinforce(tmp_path):
+    policy = tiny.policy()
+    model = in_peft(policy, "llama", tmp_path)
+    expected = naive_loss(model, batch(), weighted=False)
+    expected.backward()
+    assert_matches(policy, updater(policy).backward(batch(reasoning=1.0))[0], model, expected)
+
+
+def test_the_gradient_with_dropout_is_that_of_the_loss_with_the_same_masks():
+    policy = tiny.policy(dropout=0.3, base=tiny.model().double())
+    layer = policy.adapter.layers["model.layers.0.mlp.up_proj"]
+    layer.double()
+
+    def product(x, a, b):
+        with policy.adapter.dropout(5):
+            return torch.func.functional_call(layer, {"lora_a": a, "lora_b": b}, x)
+
+    inputs = [value.detach().requires_grad_() for value in (torch.randn(3, 32).double(), layer.lora_a, layer.lora_b)]
+    assert torch.autograd.gradcheck(torch.enable_grad()(product), inputs)
+
+
+def test_dropout_keeps_its_share_and_the_mean():
+    policy = tiny.policy(dropout=0.25)
+    layer, x = policy.adapter.layers["model.layers.0.mlp.up_proj"], torch.ones(20_000, 32)
+    with policy.adapter.dropout(0):
+        assert layer.masks.like(x).mean() == pytest.approx(0.75, abs=0.005)
+        dropped = layer(x)
+    assert dropped.std(0).min() > 0.01
+    torch.testing.assert_close(dropped.mean(0), layer(x[0]), atol=0.01, rtol=0)
+
+
+def test_dropout_follows_the_steps_seed():
+    losses = [updater(tiny.policy(dropout=0.3)).step(batch(), seed).loss for seed in (1, 1, 2)]
+    assert losses[0] == losses[1] != losses[2]
+
+
+def test_a_nan_never_reaches_the_weights():
+    policy = tiny.policy()
+    step = updater(policy).step
+    before = {name: value.clone() for name, value in policy.adapter.parameters().items()}
+    assert not step([replace(batch()[0], advantage=float("nan"))], 0).applied
+    torch.testing.assert_close(policy.adapter.parameters(), before, rtol=0, atol=0)
+    assert step(batch(), 0).applied
+    assert all(
+        value.isfinite().all() and not value.equal(before[n]) for n, value in policy.adapter.parameters().items()
+    )
+
+
+def test_the_norm_is_reported_before_clipping_and_the_base_stays_as_it_is():
+    policy = tiny.policy()
+    update = updater(policy, clip=0.01).step(batch(), 0)
+    assert update.grad_norm > 0.1
+    assert torch.cat([grad.flatten() for grad in gradients(policy).values()]).norm() == pytest.approx(0.01, rel=1e-3)
+    trained = policy.model.state_dict()
+    assert all(value.equal(trained[name]) for name, value in tiny.model().state_dict().items())
+
+
+def test_the_gap_between_sampler_and_trainer_is_measured():
+    policy = tiny.policy()
+    requests = [Request(prompt, 12, TEMPERATURE, 0.9, seed) for seed, prompt in enumerate(tiny.prompts([5, 9]))]
+    drawn = [completion for _, completion in make_sampler(policy, 2).sample(requests)]
+    samples = [Sample(c.prompt, c.tokens, (1.0,) * len(c.tokens), 1.0, c.logprobs) for c in drawn]
+    assert updater(policy).backward(samples)[1] < 1e-4
+    shifted = [replace(sample, logprobs=tuple(value + 0.5 for value in sample.logprobs)) for sample in samples]
+    assert updater(policy).backward(shifted)[1] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_bfloat16_gives_nearly_the_same_gradient():
+    flat = []
+    for dtype in (torch.float32, torch.bfloat16):
+        policy = tiny.policy(base=tiny.model().to(dtype))
+        assert policy.why_unpacked is None
+        updater(policy).backward(batch())
+        flat.append(torch.cat([grad.flatten() for grad in gradients(policy).values()]))
+    assert torch.cosine_similarity(*flat, dim=0) > 0.99
