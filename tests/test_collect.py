@@ -28,8 +28,15 @@ def rambling(prompt):
 
 @pytest.mark.parametrize(
     ("text", "step", "reward"),
-    [("\\boxed{7}", 1, 1.5), ("\\boxed{8}", 1, 1.5), ("7", 1, 0.5), ("\\boxed{7}", 200, 1.3), ("\\boxed{8}", 200, 0.3)]
-    + [("7", 200, 0.1), ("\\boxed{7}" + "~" * 600, 200, 1.2)],
+    [
+        ("\\boxed{7}", 1, 1.5),
+        ("\\boxed{8}", 1, 1.5),
+        ("7", 1, 0.5),
+        ("\\boxed{7}", 200, 1.3),
+        ("\\boxed{8}", 200, 0.3),
+        ("7", 200, 0.1),
+        ("\\boxed{7}" + "~" * 600, 200, 1.2),
+    ],
 )
 def test_the_papers_reward(model_folder, text, step, reward):
     (rollout,) = collect(solver_for(model_folder, "paper", script=lambda _: text), [SUM], step)

@@ -52,9 +52,8 @@ def test_a_run_leaves_its_logs_and_an_adapter_that_peft_loads(train):
     assert "Training: 3/3  reward" in result.stderr and " left" in result.stderr
     assert all(words in result.stdout for words in ("Before", "After step 3", "Lenient", "Forced", "Guessing"))
     ids = torch.tensor([[5, 9, 40]])
-    assert not peft.AutoPeftModelForCausalLM.from_pretrained("run/adapter")(ids).logits.allclose(
-        tiny.model()(ids).logits
-    )
+    loaded = peft.AutoPeftModelForCausalLM.from_pretrained(str(Path("run/adapter").resolve()))
+    assert not loaded(ids).logits.allclose(tiny.model()(ids).logits)
     assert {p.suffix for p in Path("run").rglob("*") if p.is_file()} == {".toml", ".json", ".jsonl", ".safetensors"}
 
 

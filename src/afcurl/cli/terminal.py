@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import closing, contextmanager, nullcontext, redirect_stdout
 from datetime import timedelta
 from time import monotonic
 from typing import Any
@@ -51,15 +51,14 @@ def working() -> Iterator[Progress]:
     if bars is None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        with redirect_stdout(sys.stderr):
+        # The bars redirect the streams too, so they close first.
+        with redirect_stdout(sys.stderr), closing(bars) if bars else nullcontext():
             yield bars or _Lines(console)
     except AfcurlError as error:
         console.print(printable(f"Error: {error}"), soft_wrap=True)
         raise typer.Exit(2) from error
     finally:
         log.removeHandler(handler)
-        if bars:
-            bars.close()
 
 
 def _console(stderr: bool) -> Console:

@@ -90,7 +90,7 @@ class LoraLinear(nn.Module):
         rows = x.reshape(-1, x.shape[-1])
         out: Tensor
         if torch.is_grad_enabled():
-            out = _LoraProduct.apply(rows, self.lora_a, self.lora_b, self)
+            out = _LoraProduct.apply(rows, self.lora_a, self.lora_b, self)  # type: ignore[no-untyped-call]
         else:
             low = nn.functional.linear(rows, self.lora_a.to(x.dtype))
             out = self.frozen(rows).addmm_(low, self.lora_b.to(x.dtype).T, alpha=self.scale)

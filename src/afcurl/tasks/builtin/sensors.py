@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from random import Random
+from string import ascii_uppercase
 
 from afcurl.types import Problem
 
@@ -9,16 +10,16 @@ _MACHINES = ["Pump", "Fan", "Motor", "Press", "Mill", "Drill"]
 
 
 def one_reading(random: Random, number: int) -> Problem:
-    """Level 1: two thresholds on one reading, beside another that does not matter."""
+    """Level 1: two thresholds on one reading."""
     labels = ("heat", "run", "cool")
     temperature = random.randint(*[(10, 39), (40, 69), (70, 99)][number % 3])
-    report = f"{random.choice(_MACHINES)} {random.randint(1, 9)}: load {random.randint(10, 99)}%, {temperature} C."
+    report = f"{random.choice(_MACHINES)} {random.choice(ascii_uppercase)}: {temperature} C."
     rule = "Below 40 C: heat. From 40 to 69 C: run. From 70 C: cool."
     return Problem(f"{rule}\n{report}", labels[number % 3], labels)
 
 
 def two_readings(random: Random, number: int) -> Problem:
-    """Level 2: two readings in any order, and one rule that overrides the other."""
+    """Level 2: two readings in any order, one that does not matter, and a rule that overrides the other."""
     labels = ("stop", "cool", "run")
     vibration, temperature = _until(
         lambda: (random.randint(1, 9), random.randint(30, 99)),

@@ -7,11 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from afcurl.errors import AfcurlError
 from afcurl.files import read_text
 from afcurl.tasks.data import rows
 from afcurl.tasks.data.rows import Row, Wanted
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 _SEPARATORS = ",;\t|"
 _COMMA_DECIMAL = re.compile(r"[-+−]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?(?:\s?[%€])?")
@@ -35,7 +39,7 @@ def read_delimited(path: Path, wanted: Wanted, decimal: str) -> list[Row]:
     return table
 
 
-def _reader(text: str, separator: str, strict: bool) -> "csv._reader":
+def _reader(text: str, separator: str, strict: bool) -> "Reader":
     return csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=strict)
 
 
