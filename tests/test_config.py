@@ -73,3 +73,9 @@ def test_the_reference_lists_every_setting():
     reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
     keys = {re.sub(r"^(curriculum\.\w+)\..*", r"\1", key) for key in flatten(Config().model_dump())}
     assert [key for key in keys if f"`{key}`" not in reference] == []
+
+
+def test_an_empty_recipe_is_refused():
+    Path("empty.toml").write_text("# nothing\n")
+    with pytest.raises(AfcurlError, match="holds no settings"):
+        load_config("empty.toml")

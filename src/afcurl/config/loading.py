@@ -75,6 +75,8 @@ def _read(source: str) -> dict[str, Any]:
         table = flatten(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise AfcurlError(f"{source} cannot be read as TOML: {error}") from error
+    if not table:
+        raise AfcurlError(f"{source} holds no settings. To train without any, name the recipe 'default'.")
     parent = table.pop("extends", None if is_recipe else "default")
     if parent is None:
         return _checked(table)

@@ -1,0 +1,41 @@
+"""The walk-through's commands and the fast paths, on SmolLM2-135M-Instruct."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import afcurl
+from afcurl.config import load_config
+from afcurl.engine.sampler import Engine
+from afcurl.solver import Solver, chat_for
+from afcurl.tasks.task import Task
+
+pytestmark = pytest.mark.real_model
+
+
+def test_the_walkthrough_runs_as_written_but_shorter():
+    page = (Path(__file__).parents[1] / "docs" / "walkthrough.md").read_text(encoding="utf-8")
+    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    script = script.replace("afcurl train ", "afcurl train --steps 2 --set validation.problems=4 ")
+    script = script.replace("afcurl eval ", "afcurl eval --limit 4 ")
+    environment = os.environ | {"PATH": str(Path(sys.executable).parent) + os.pathsep + os.environ["PATH"]}
+    done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for expected in ("Problems: 800", "open (", "After step 2", "greenhouse-test.csv, 4 problems", "Reply: "):
+        assert expected in done.stdout
+
+
+def test_greedy_output_equals_generate():
+    config = load_config("demo", {"runtime.dtype": "float32", "runtime.device": "cpu", "sampling.temperature": 0})
+    task = Task(config)
+    solver = Solver(config, task, chat_for(config, task))
+    assert isinstance(solver.sampler, Engine)
+    for _, completion in solver.solve(afcurl.data("arithmetic").problems[:3], range(3)):
+        ids = torch.tensor([completion.prompt])
+        expected = solver.policy.model.generate(ids, max_new_tokens=len(completion.tokens))
+        assert completion.prompt + completion.tokens == tuple(expected[0].tolist())
