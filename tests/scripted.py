@@ -2,7 +2,8 @@
 
 from afcurl.config import load_config
 from afcurl.engine.scheduler import Row
-from afcurl.solver import Solver, chat_for
+from afcurl.planning import Work
+from afcurl.solver import Solver, chat_for, plan_for
 from afcurl.tasks.task import Task
 
 
@@ -11,7 +12,7 @@ def solver_for(folder, recipe="default", settings=None, script=None):
         recipe, {"model": folder, "runtime.device": "cpu", "runtime.dtype": "float32", **(settings or {})}
     )
     task = Task(config)
-    solver = Solver(config, task, chat_for(config, task))
+    solver = Solver(config, task, chat_for(config, task), plan_for(config, Work(32, 256, trains=True)))
     if script:
         solver.sampler = Scripted(solver.chat, script)
     return solver

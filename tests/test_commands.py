@@ -25,10 +25,11 @@ def lines(path):
 
 
 def contents(run):
-    """All that a run stores, but for times."""
+    """All that a run stores, but for times and the memory that was free."""
     stored = {
         str(p.relative_to(run)): p.read_bytes() for p in Path(run).rglob("*") if p.is_file() and p.name != "state.json"
     }
+    stored["run.json"] = json.loads(stored["run.json"]) | {"plan": None}
     return stored | {"metrics.jsonl": [line | {"seconds": 0} for line in lines(f"{run}/metrics.jsonl")]}
 
 

@@ -5,15 +5,16 @@ import pytest
 import tiny
 import torch
 from scipy.stats import chisquare
+from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import TopPLogitsWarper
 
 from afcurl.engine import make_sampler
 from afcurl.engine.cache import SlotCache
 from afcurl.engine.choice import draw
 from afcurl.engine.fallback import GenerateSampler
+from afcurl.engine.graphs import Graphs
 from afcurl.engine.sampler import Engine
 from afcurl.errors import AfcurlError
-from afcurl.policy.hardware import prepacked_linear
 from afcurl.types import Request
 
 LENGTHS = [3, 17, 1, 9, 30, 9, 4]
@@ -50,7 +51,7 @@ def test_greedy_output_equals_generate(architecture, tmp_path, caplog):
 
 def test_a_fault_in_the_decode_path_is_caught_when_the_model_loads(monkeypatch, caplog):
     decode = SlotCache.decode
-    monkeypatch.setattr(SlotCache, "decode", lambda self, positions, longest: decode(self, positions - 1, longest))
+    monkeypatch.setattr(SlotCache, "decode", lambda self, positions: decode(self, positions - 1))
     assert isinstance(make_sampler(tiny.policy(), 4), GenerateSampler)
     assert "logits differ" in caplog.text
 
@@ -91,17 +92,37 @@ def test_top_p_without_a_sort_equals_top_p_with_one(spread):
     assert draw(probs, top_p, uniform).equal(ids.gather(1, torch.searchsorted(mass, uniform * mass[:, -1:]))[:, 0])
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_prepacked_weights_give_the_plain_product(dtype):
-    matrix, bias = torch.randn(200, 96).to(dtype), torch.randn(200).to(dtype)
-    if (linear := prepacked_linear(matrix, bias)) is None:
-        pytest.skip("this CPU has no kernel for prepacked weights")
-    for rows in (1, 2, 16, 33, 700):
-        x = torch.randn(rows, 96).to(dtype)
-        expected = torch.nn.functional.linear(x.float(), matrix.float(), bias.float())
-        torch.testing.assert_close(
-            linear(x).float(), expected, rtol=1e-4 if dtype == torch.float32 else 0.02, atol=1e-3
-        )
+def traced(step, inputs):
+    """Like a CUDA graph, a trace keeps the operations and drops the Python that chose them."""
+    graph = make_fx(lambda x: step(x))(inputs)
+    return lambda: graph(inputs)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "half-sliding", "gpt2"])
+def test_a_recorded_static_step_samples_the_same(architecture):
+    policy, sizes = tiny.policy(architecture), []
+    requests = [Request(p, 5 + 9 * seed, 0.8, 0.9, seed) for seed, p in enumerate(tiny.prompts(LENGTHS))]
+    engine = Engine(policy, 5, graphs=Graphs(lambda step, x: sizes.append(x.shape[1]) or traced(step, x)))
+    assert tokens(engine, requests) == tokens(Engine(policy, 5), requests)
+    assert sizes == [5, 4, 2, 1]
+
+
+def test_a_step_that_cannot_be_recorded_runs_eagerly_with_one_notice(caplog):
+    def refuse(step, inputs):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    policy = tiny.policy()
+    requests = [Request(p, 5 + seed, 0.8, 0.9, seed) for seed, p in enumerate(tiny.prompts(LENGTHS))]
+    assert tokens(Engine(policy, 4, graphs=Graphs(refuse)), requests) == tokens(Engine(policy, 4), requests)
+    assert caplog.text.count("It runs eagerly") == 1
+
+
+def test_a_shared_prefix_and_k_copies_of_a_prompt_are_computed_once():
+    policy, counts = tiny.policy(), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: counts.append(len(out)))
+    first, second = tiny.prompts([40, 45], shared=30)
+    tokens(Engine(policy, 8), [Request(prompt, 1, 1.0, 1.0, seed) for prompt in (first, second) for seed in range(4)])
+    assert sum(counts) == 40 + 15 + 6  # a copy runs its last token, for the logits
 
 
 def test_a_request_can_stop_on_its_text():

@@ -8,12 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from scripted import solver_for
 
 import afcurl
-from afcurl.config import load_config
 from afcurl.engine.sampler import Engine
-from afcurl.solver import Solver, chat_for
-from afcurl.tasks.task import Task
 
 pytestmark = pytest.mark.real_model
 
@@ -31,9 +29,7 @@ def test_the_walkthrough_runs_as_written_but_shorter():
 
 
 def test_greedy_output_equals_generate():
-    config = load_config("demo", {"runtime.dtype": "float32", "runtime.device": "cpu", "sampling.temperature": 0})
-    task = Task(config)
-    solver = Solver(config, task, chat_for(config, task))
+    solver = solver_for("HuggingFaceTB/SmolLM2-135M-Instruct", "demo", {"sampling.temperature": 0})
     assert isinstance(solver.sampler, Engine)
     for _, completion in solver.solve(afcurl.data("arithmetic").problems[:3], range(3)):
         ids = torch.tensor([completion.prompt])

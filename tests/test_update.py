@@ -4,8 +4,11 @@ import peft
 import pytest
 import tiny
 import torch
+from torch.nn.functional import cross_entropy
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from afcurl.engine import make_sampler
+from afcurl.policy.lora import Dropout
 from afcurl.types import Request, Sample
 from afcurl.update import Updater
 
@@ -54,6 +57,10 @@ def gradients(policy):
     return {name: parameter.grad.clone() for name, parameter in policy.adapter.parameters().items()}
 
 
+def flat_gradient(policy):
+    return torch.cat([grad.flatten() for grad in gradients(policy).values()])
+
+
 def assert_matches(policy, loss, model, expected):
     assert loss == pytest.approx(expected.item(), rel=1e-4)
     reference = {name.replace(".default", ""): p.grad for name, p in model.named_parameters() if p.requires_grad}
@@ -68,7 +75,8 @@ def test_loss_and_gradient_equal_the_equations_for_any_split(architecture, tmp_p
     expected = naive_loss(model, samples)
     expected.backward()
     for micro_batch_tokens, chunk_tokens in [(1, 1), (20, 3), (25, 1000), (32, 7), (40, 2), (1000, 1000)]:
-        policy.chunk_tokens = chunk_tokens
+        policy.head.chunk_tokens = chunk_tokens
+        policy.network.checkpointing = micro_batch_tokens in (20, 40)
         loss, _ = updater(policy, micro_batch_tokens).backward(samples)
         assert_matches(policy, loss, model, expected)
 
@@ -81,27 +89,56 @@ def test_with_both_weights_one_it_is_plain_reinforce(tmp_path):
     assert_matches(policy, updater(policy).backward(batch(reasoning=1.0))[0], model, expected)
 
 
-def test_the_gradient_with_dropout_is_that_of_the_loss_with_the_same_masks():
+@pytest.mark.parametrize("name", ["mlp.up_proj", "mlp.down_proj", "self_attn.k_proj"])
+def test_the_gradient_with_dropout_is_that_of_the_loss_with_the_same_masks(name):
     policy = tiny.policy(dropout=0.3, base=tiny.model().double())
-    layer = policy.adapter.layers["model.layers.0.mlp.up_proj"]
-    layer.double()
+    layer = policy.adapter.layers[f"model.layers.0.{name}"].double()
 
     def product(x, a, b):
         with policy.adapter.dropout(5):
             return torch.func.functional_call(layer, {"lora_a": a, "lora_b": b}, x)
 
-    inputs = [value.detach().requires_grad_() for value in (torch.randn(3, 32).double(), layer.lora_a, layer.lora_b)]
+    x = torch.randn(3, layer.in_features).double()
+    inputs = [value.detach().requires_grad_() for value in (x, layer.lora_a, layer.lora_b)]
     assert torch.autograd.gradcheck(torch.enable_grad()(product), inputs)
 
 
 def test_dropout_keeps_its_share_and_the_mean():
-    policy = tiny.policy(dropout=0.25)
+    policy, masks = tiny.policy(dropout=0.25), Dropout(0.25)
     layer, x = policy.adapter.layers["model.layers.0.mlp.up_proj"], torch.ones(20_000, 32)
+    masks.seed = 0
+    assert masks.mask(x, "up").mean() == pytest.approx(0.75, abs=0.005)
+    assert (masks.mask(x, "up") * masks.mask(x, "gate")).mean() == pytest.approx(0.75**2, abs=0.005)
     with policy.adapter.dropout(0):
-        assert layer.masks.like(x).mean() == pytest.approx(0.75, abs=0.005)
         dropped = layer(x)
     assert dropped.std(0).min() > 0.01
     torch.testing.assert_close(dropped.mean(0), layer(x[0]), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma2"])
+def test_checkpointing_keeps_less_and_changes_nothing_with_dropout_on(architecture):
+    policy, results, kept = tiny.policy(architecture, dropout=0.3), [], []
+    for policy.network.checkpointing in (False, True):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x, to=sizes: to.append(x.numel()) or x, lambda x: x):
+            updater(policy).backward(batch(), seed=3)
+        results.append(gradients(policy))
+        kept.append(sum(sizes))
+    torch.testing.assert_close(*results)
+    assert kept[1] < kept[0] / 2
+
+
+@pytest.mark.parametrize("architecture", ["llama", "half-sliding"])
+def test_sequences_longer_than_a_tile_give_pefts_gradient(architecture, tmp_path):
+    policy = tiny.policy(architecture)
+    model, expected = in_peft(policy, architecture, tmp_path), 0
+    pairs = zip(tiny.prompts([150, 300, 141, 145], shared=140), tiny.prompts([200, 3, 20, 9], 0, 1), strict=True)
+    samples = [Sample(prompt, tokens, (1.0,) * len(tokens), 0.1) for prompt, tokens in pairs]
+    for sample in samples:
+        logits = model(input_ids=torch.tensor([sample.prompt + sample.tokens])).logits[0, len(sample.prompt) - 1 : -1]
+        expected += 0.1 / 4 * cross_entropy(logits / TEMPERATURE, torch.tensor(sample.tokens), reduction="sum")
+    expected.backward()
+    assert_matches(policy, updater(policy).backward(samples)[0], model, expected)
 
 
 def test_dropout_follows_the_steps_seed():
@@ -122,12 +159,13 @@ def test_a_nan_never_reaches_the_weights():
 
 
 def test_the_norm_is_reported_before_clipping_and_the_base_stays_as_it_is():
-    policy = tiny.policy()
-    update = updater(policy, clip=0.01).step(batch(), 0)
-    assert update.grad_norm > 0.1
-    assert torch.cat([grad.flatten() for grad in gradients(policy).values()]).norm() == pytest.approx(0.01, rel=1e-3)
-    trained = policy.model.state_dict()
-    assert all(value.equal(trained[name]) for name, value in tiny.model().state_dict().items())
+    policy, norms = tiny.policy(), []
+    with register_optimizer_step_pre_hook(lambda *_: norms.append(flat_gradient(policy).norm())):
+        assert updater(policy, clip=0.01).step(batch(), 0).grad_norm > 0.1
+    assert norms == [pytest.approx(0.01, rel=1e-3)]
+    for name, value in tiny.model().named_parameters():
+        module, _, leaf = name.rpartition(".")
+        assert value.equal(getattr(policy.model.get_submodule(module), leaf))
 
 
 def test_the_gap_between_sampler_and_trainer_is_measured():
@@ -140,11 +178,18 @@ def test_the_gap_between_sampler_and_trainer_is_measured():
     assert updater(policy).backward(shifted)[1] == pytest.approx(0.5, abs=1e-3)
 
 
-def test_bfloat16_gives_nearly_the_same_gradient():
-    flat = []
-    for dtype in (torch.float32, torch.bfloat16):
-        policy = tiny.policy(base=tiny.model().to(dtype))
-        assert policy.why_unpacked is None
+@pytest.mark.parametrize("lighter", [torch.bfloat16, torch.float16, "int8"])
+def test_a_lighter_number_type_gives_nearly_the_same_gradient(lighter):
+    exact = tiny.policy()
+    light = tiny.policy(int8=True) if lighter == "int8" else tiny.policy(base=tiny.model().to(lighter))
+    assert light.why_unpacked is None
+    for policy in (exact, light):
         updater(policy).backward(batch())
-        flat.append(torch.cat([grad.flatten() for grad in gradients(policy).values()]))
-    assert torch.cosine_similarity(*flat, dim=0) > 0.99
+    assert 0.99 < torch.cosine_similarity(flat_gradient(exact), flat_gradient(light), dim=0) < 1
+
+
+@pytest.mark.parametrize("factor", [1e-7, 1e3])
+def test_float16_loses_neither_a_small_nor_a_large_gradient(factor):
+    samples = [replace(sample, advantage=sample.advantage * factor) for sample in batch()]
+    exact, half = (updater(tiny.policy(base=tiny.model().to(t))).step(samples, 0) for t in (torch.float32, torch.half))
+    assert half.applied and half.grad_norm == pytest.approx(exact.grad_norm, rel=0.02)

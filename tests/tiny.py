@@ -6,8 +6,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from afcurl.policy.adapter import Adapter
 from afcurl.policy.chat import Chat
-from afcurl.policy.lora import Adapter
 from afcurl.policy.model import Policy
 
 CHATML = (
@@ -53,18 +53,18 @@ def tokenizer(template=CHATML, eos="<|end|>"):
 
 
 _SHAPE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-_GROUPED = {**_SHAPE, "num_key_value_heads": 2}
+GROUPED = {**_SHAPE, "num_key_value_heads": 2}
 ARCHITECTURES = {
-    "llama": ("llama", {**_GROUPED, "attention_dropout": 0.5}),
-    "qwen2": ("qwen2", _GROUPED),
-    "qwen3": ("qwen3", {**_GROUPED, "head_dim": 16}),
+    "llama": ("llama", {**GROUPED, "attention_dropout": 0.5}),
+    "qwen2": ("qwen2", GROUPED),
+    "qwen3": ("qwen3", {**GROUPED, "head_dim": 16}),
     "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256}),
-    "sliding": ("mistral", {**_GROUPED, "sliding_window": 6}),
-    "half-sliding": ("qwen2", {**_GROUPED, "use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),
+    "sliding": ("mistral", {**GROUPED, "sliding_window": 6}),
+    "half-sliding": ("qwen2", {**GROUPED, "use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),
 }
 NEED_GENERATE = {
     "bloom": ("bloom", {"hidden_size": 32, "n_layer": 2, "n_head": 4}),
-    "gemma2": ("gemma2", {**_GROUPED, "head_dim": 8}),
+    "gemma2": ("gemma2", {**GROUPED, "head_dim": 8}),
 }
 
 
@@ -83,10 +83,10 @@ def model(architecture="llama", spare_rows=0, spread=0.2):
     return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
 
 
-def policy(architecture="llama", dropout=0.0, base=None, chat=None):
+def policy(architecture="llama", dropout=0.0, base=None, chat=None, int8=False):
     """With an adapter that is not zero."""
     base = base or model(architecture)
-    adapter = Adapter(base, 4, 8, dropout, seed=0)
+    adapter = Adapter(base, 4, 8, dropout, seed=0, int8=int8)
     generator = torch.Generator().manual_seed(1)
     for layer in adapter.layers.values():
         layer.lora_b.data.normal_(0, 0.1, generator=generator)

@@ -10,14 +10,21 @@ from afcurl.errors import AfcurlError
 from afcurl.types import Problem
 
 if TYPE_CHECKING:
+    from afcurl.benchmarking import bench
     from afcurl.evaluation import evaluate
     from afcurl.inspection import data, grade
     from afcurl.training import train
 
-__all__ = ["AfcurlError", "Problem", "data", "evaluate", "grade", "train"]
+__all__ = ["AfcurlError", "Problem", "bench", "data", "evaluate", "grade", "train"]
 
 # Loaded on first use, so that importing the package does not import torch.
-_HOMES = {"data": "inspection", "evaluate": "evaluation", "grade": "inspection", "train": "training"}
+_HOMES = {
+    "bench": "benchmarking",
+    "data": "inspection",
+    "evaluate": "evaluation",
+    "grade": "inspection",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -34,8 +34,7 @@ def collect(solver: Solver, problems: Sequence[Problem], step: int) -> list[Roll
     config = solver.config
     seeds = [derive_seed(config.seed, step, problem.prompt, number) for number, problem in enumerate(problems)]
     rollouts = {}
-    for index, completion in solver.solve(problems, seeds):
-        grade = solver.task.grade(problems[index], completion)
+    for index, completion, grade in solver.graded(problems, seeds):
         rollouts[index] = Rollout(problems[index], completion, grade, completion, grade)
     if step <= config.guide.steps:
         rollouts |= _guide(solver, rollouts, seeds)

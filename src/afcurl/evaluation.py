@@ -1,5 +1,6 @@
 """Measuring models and runs on data sets."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -47,17 +48,22 @@ def evaluate(
     datasets = [load_dataset(name, shared, labels=first.labels() if first else ()) for name in as_names(data)]
     configs = [_config_of(name, runs.get(name), shared) for name in names]
 
-    from afcurl.scoring import attempt, summarise  # after the checks, as it imports torch
-    from afcurl.solver import Solver, chat_for
+    from afcurl.planning import Work  # after the checks, as these import torch
+    from afcurl.scoring import attempt, summarise
+    from afcurl.solver import Solver, chat_for, plan_for
 
     results = []
     chats = [chat_for(config, task) for config in configs]
     for name, config, chat in zip(names, configs, chats, strict=True):
-        solver = Solver(config, task, chat, runs[name].adapter if name in runs else None)
+        prompts = [problem.prompt for dataset in datasets for problem in dataset.problems[:limit]]
+        longest = len(chat.prompt(max(prompts, key=len))) + config.sampling.max_new_tokens
+        plan = plan_for(config, Work(k * len(prompts), longest, trains=False))
+        solver = Solver(config, task, chat, plan, runs[name].adapter if name in runs else None)
         for dataset in datasets:
             attempts = attempt(solver, dataset.problems[:limit], k, progress or Progress(), f"{name} on {dataset.name}")
             results.append({"model": name, "data": dataset.name, **summarise(attempts, k)})
-        del solver  # before the next model is loaded
+        del solver
+        gc.collect()  # a model holds cycles, and must go before the next is loaded
     return results
 
 

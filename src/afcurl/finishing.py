@@ -105,7 +105,7 @@ def _answer_request(solver: Solver, so_far: Tokens, room: int) -> Request:
 
 def _written(solver: Solver, questions: Mapping[int, tuple[Problem, Request]]) -> dict[int, str | None]:
     keys, answers = list(questions), {}
-    for place, completion in solver.sampler.sample([request for _, request in questions.values()]):
+    for place, completion in solver.sample([request for _, request in questions.values()]):
         problem = questions[keys[place]][0]
         answers[keys[place]] = solver.task.grade(problem, _as_marked(solver, completion.text)).extracted
     return answers

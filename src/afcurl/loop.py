@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isfinite
 from statistics import fmean
 from time import perf_counter
@@ -11,14 +12,16 @@ from afcurl import objective
 from afcurl.collect import Rollout, advantages_of, as_sample, collect, phase_at
 from afcurl.config import Config
 from afcurl.errors import AfcurlError
+from afcurl.planning import Work
 from afcurl.policy.chat import Chat
+from afcurl.policy.memory import is_out_of_memory
 from afcurl.progress import Progress
 from afcurl.runs import RunFolder, State
 from afcurl.scoring import attempt, summarise
-from afcurl.solver import Solver, chat_for
+from afcurl.solver import Solver, chat_for, plan_for
 from afcurl.tasks.splits import Splits, batch_at
 from afcurl.tasks.task import Task
-from afcurl.types import Problem, derive_seed
+from afcurl.types import Problem, Sample, derive_seed
 from afcurl.update import Update, Updater
 from afcurl.watch import Watch
 
@@ -27,14 +30,15 @@ log = logging.getLogger(__name__)
 
 def run_steps(config: Config, task: Task, splits: Splits, run: RunFolder, progress: Progress) -> None:
     chat = chat_for(config, task)
-    problems = _short_enough(splits.train, chat, config.prompt.max_tokens)
-    solver = Solver(config, task, chat)
+    problems, longest = _short_enough(splits.train, chat, config.prompt.max_tokens)
+    work = Work(max(config.batch_size, len(splits.dev)), longest + config.sampling.max_new_tokens, trains=True)
+    solver = Solver(config, task, chat, plan_for(config, work, run.plan(config)))
     updater = make_updater(solver)
     checkpoint, state = run.last_checkpoint() or (None, State(0, config.baseline.start))
     if checkpoint:
         updater.load(checkpoint)
         log.info("Resuming after step %d.", state.step)
-    run.begin(config, splits.fingerprint(), splits.labels, state)
+    run.begin(config, splits.fingerprint(), splits.labels, solver.plan, state)
 
     def validate(step: int) -> None:
         if splits.dev:
@@ -50,7 +54,7 @@ def run_steps(config: Config, task: Task, splits: Splits, run: RunFolder, progre
         rollouts = collect(solver, batch_at(step, problems, config), step)
         advantages = advantages_of(solver, rollouts, baseline)
         samples = [as_sample(solver, *pair) for pair in zip(rollouts, advantages, strict=True)]
-        update = updater.step(samples, derive_seed(config.seed, step, "dropout"))
+        update = update_within_memory(solver, updater, samples, derive_seed(config.seed, step, "dropout"))
         if not update.applied:
             log.warning("Step %d: the gradient is not finite, so it was skipped. Try runtime.dtype=float32.", step)
         baseline = objective.moved_average(baseline, [rollout.reward for rollout in rollouts], config.baseline.rate)
@@ -63,6 +67,7 @@ def run_steps(config: Config, task: Task, splits: Splits, run: RunFolder, progre
         if _is_due(step, config.validation.every, config):
             validate(step)
         if _is_due(step, config.save_every, config):
+            run.keep_plan(solver.plan)
             run.save_checkpoint(step, baseline, updater.save)
 
 
@@ -71,22 +76,40 @@ def make_updater(solver: Solver) -> Updater:
     return Updater(
         solver.policy,
         temperature=config.sampling.temperature,
-        micro_batch_tokens=config.runtime.micro_batch_tokens,
+        micro_batch_tokens=solver.plan.micro_batch_tokens,
         **config.optimizer.model_dump(),
     )
+
+
+def update_within_memory(solver: Solver, updater: Updater, samples: Sequence[Sample], seed: int) -> Update:
+    """Smaller micro-batches, and then checkpointing, for as long as memory runs out."""
+    while True:
+        try:
+            return updater.step(samples, seed)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        plan, lengths = solver.plan, [len(sample.prompt + sample.tokens) for sample in samples]
+        if (tokens := min(plan.micro_batch_tokens, sum(lengths))) > max(lengths):
+            solver.shrink(replace(plan, micro_batch_tokens=tokens // 2), f"with micro-batches of {tokens // 2} tokens")
+        else:
+            solver.shrink(None if plan.checkpointing else replace(plan, checkpointing=True), "with checkpointing")
+        updater.micro_batch_tokens = solver.plan.micro_batch_tokens
 
 
 def _is_due(step: int, every: int, config: Config) -> bool:
     return step == config.steps or (every > 0 and step % every == 0)
 
 
-def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> list[Problem]:
-    kept = [problem for problem in problems if len(chat.prompt(problem.prompt)) <= most]
+def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[list[Problem], int]:
+    """With the tokens of the longest."""
+    lengths = [len(chat.prompt(problem.prompt)) for problem in problems]
+    kept = [problem for problem, length in zip(problems, lengths, strict=True) if length <= most]
     if not kept:
         raise AfcurlError(f"Every training prompt is over prompt.max_tokens ({most}). Raise it.")
     if skipped := len(problems) - len(kept):
         log.warning("Skipped %d of %d training prompts: over prompt.max_tokens (%d).", skipped, len(problems), most)
-    return kept
+    return kept, max(length for length in lengths if length <= most)
 
 
 def _validation(solver: Solver, problems: Sequence[Problem], step: int, progress: Progress) -> dict[str, Any]:

@@ -64,9 +64,8 @@ def _round(
 ) -> list[Attempt]:
     attempts: dict[int, Attempt] = {}
     unmarked: dict[int, tuple[Problem, Completion]] = {}
-    for index, completion in solver.solve(problems, seeds):
+    for index, completion, grade in solver.graded(problems, seeds):
         problem, text = problems[index], completion.text
-        grade = solver.task.grade(problem, completion)
         lenient = grade.correct if grade.boxed else solver.task.is_right_unmarked(problem, text)
         attempts[index] = Attempt(
             problem,

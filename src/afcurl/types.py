@@ -71,6 +71,17 @@ class Sample:
     logprobs: tuple[float, ...] = ()
 
 
+@dataclass(frozen=True)
+class Plan:
+    """The sizes that fit the memory."""
+
+    slots: int
+    cache_tokens: int
+    micro_batch_tokens: int
+    checkpointing: bool
+    estimate_gb: float
+
+
 class Sampler(Protocol):
     def sample(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
         """Yield each completion as it ends, with the index of its request."""

@@ -13,9 +13,11 @@ from torch import Tensor
 from afcurl import objective
 from afcurl.errors import AfcurlError, first_line
 from afcurl.policy.model import Policy, shared_length
-from afcurl.types import Sample
+from afcurl.types import Sample, derive_seed
 
 _OPTIMIZER_FILE = "optimizer.safetensors"
+# Small gradients underflow in fp16. A scale that overflows is lowered within the step, so no step is lost to it.
+_FP16_LOSS_SCALES = (1024.0, 32.0, 1.0, 1 / 32)
 
 
 @dataclass(frozen=True)
@@ -42,32 +44,40 @@ class Updater:
         weight_decay: float,
         clip: float,
     ) -> None:
-        self._policy, self._temperature, self._micro_batch_tokens = policy, temperature, micro_batch_tokens
-        self._clip = clip
+        self._policy, self._temperature, self._clip = policy, temperature, clip
+        self.micro_batch_tokens = micro_batch_tokens
         self._parameters = policy.adapter.parameters()
         self._optimizer = torch.optim.AdamW(self._parameters.values(), lr, betas, eps, weight_decay, fused=True)
 
     def step(self, samples: Sequence[Sample], seed: int) -> Update:
         """The weights stay as they are if the loss or its gradient is not finite."""
-        with self._policy.adapter.dropout(seed):
-            loss, gap = self.backward(samples)
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip)
-        update = Update(loss, float(norm), gap)
-        if update.applied:
-            self._optimizer.step()
+        for scale in _FP16_LOSS_SCALES if self._policy.model.dtype == torch.float16 else (1.0,):
+            loss, gap = self.backward(samples, seed, scale)
+            update = Update(loss, float(torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip)), gap)
+            if update.applied:
+                self._optimizer.step()
+                break
+        self._optimizer.zero_grad()
         return update
 
-    def backward(self, samples: Sequence[Sample]) -> tuple[float, float | None]:
+    def backward(
+        self, samples: Sequence[Sample], seed: int | None = None, scale: float = 1.0
+    ) -> tuple[float, float | None]:
         """Leave the batch's gradient on the adapter. Returns the loss and the log-probability gap."""
-        for parameter in self._parameters.values():
-            parameter.grad = torch.zeros_like(parameter)
+        grads = [torch.zeros_like(parameter) for parameter in self._parameters.values()]
+        for parameter, grad in zip(self._parameters.values(), grads, strict=True):
+            parameter.grad = grad
         loss, gaps = 0.0, [torch.empty(0, device=self._policy.device)]
         # A sample without advantage adds exactly nothing.
-        for micro_batch in self._micro_batches([sample for sample in samples if sample.advantage != 0]):
-            part, logprobs = self._backward(micro_batch, len(samples))
+        for number, micro_batch in enumerate(self._micro_batches([s for s in samples if s.advantage != 0])):
+            with self._policy.adapter.dropout(None if seed is None else derive_seed(seed, number)):
+                part, logprobs = self._backward(micro_batch, len(samples), scale)
             loss += part
             drawn = [value for s in micro_batch for value in s.logprobs + (nan,) * (len(s.tokens) - len(s.logprobs))]
             gaps.append((logprobs - self._policy.tensor(drawn)).abs())
+        if scale != 1:
+            for grad in grads:
+                grad /= scale
         gap = float(torch.cat(gaps).nanmean())
         return loss, gap if isfinite(gap) else None
 
@@ -93,23 +103,14 @@ class Updater:
             state.setdefault(numbers[name], {})[key] = value.clone()
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
 
-    def _backward(self, samples: Sequence[Sample], batch_size: int) -> tuple[float, Tensor]:
+    def _backward(self, samples: Sequence[Sample], batch_size: int, scale: float) -> tuple[float, Tensor]:
         policy = self._policy
-        states = policy.states([(sample.prompt, sample.tokens) for sample in samples])
-        tokens = policy.tensor([token for sample in samples for token in sample.tokens])
+        logprobs = policy.logprobs([(sample.prompt, sample.tokens) for sample in samples], self._temperature)
         weights = policy.tensor([weight for sample in samples for weight in sample.weights])
         advantages = policy.tensor([sample.advantage for sample in samples for _ in sample.tokens])
-        # The loss is a sum over tokens, so each chunk goes back as far as its states at once and frees its logits.
-        losses, logprobs, grads = [], [], []
-        chunks = (part.split(policy.chunk_tokens) for part in (states.detach(), tokens, weights, advantages))
-        for chunk, chunk_tokens, chunk_weights, chunk_advantages in zip(*chunks, strict=True):
-            chunk_logprobs = policy.logprobs(chunk.requires_grad_(), chunk_tokens, self._temperature)
-            loss = objective.loss(chunk_logprobs, chunk_weights, chunk_advantages, batch_size)
-            grads += torch.autograd.grad(loss, chunk)
-            losses.append(loss.detach())
-            logprobs.append(chunk_logprobs.detach())
-        states.backward(torch.cat(grads))
-        return float(torch.stack(losses).sum()), torch.cat(logprobs)
+        loss = objective.loss(logprobs, weights, advantages, batch_size)
+        (loss * scale).backward()
+        return float(loss.detach()), logprobs.detach()
 
     def _micro_batches(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
         """Whole samples, up to the token budget. The prefix that they all share counts once."""
@@ -118,7 +119,7 @@ class Updater:
         size = shared
         for sample in samples:
             own = len(sample.prompt) + len(sample.tokens) - shared
-            if batch and size + own > self._micro_batch_tokens:
+            if batch and size + own > self.micro_batch_tokens:
                 yield batch
                 batch, size = [], shared
             batch.append(sample)

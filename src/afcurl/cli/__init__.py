@@ -114,6 +114,32 @@ def grade(
     print_json(results) if json else say(*tables.grades(results))
 
 
+@app.command()
+def bench(
+    model: Annotated[str | None, typer.Option(help="A hub id or a folder. Default: SmolLM2-135M-Instruct.")] = None,
+    shape: Annotated[str | None, typer.Option(help="Random weights: paper, smollm2-135m or smollm2-360m.")] = None,
+    data: Annotated[str | None, typer.Option(help=f"{_DATA} Default: arithmetic.")] = None,
+    steps: Annotated[int, typer.Option(help="Steps to time.")] = 2,
+    batch_size: Annotated[int | None, typer.Option(help="Default: 16, or 1 for a shape.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(help="Default: 192, or 512 for a shape.")] = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Measure this machine's training speed and peak memory."""
+    with working() as progress:
+        result = afcurl.bench(
+            model,
+            shape=shape,
+            data=data,
+            steps=steps,
+            batch_size=batch_size,
+            max_new_tokens=max_new_tokens,
+            settings=_parsed(settings),
+            progress=progress,
+        )
+    print_json([result]) if json else say(*tables.benchmark(result))
+
+
 def _parsed(settings: list[str] | None) -> dict[str, Any]:
     return dict(map(parse_setting, settings or []))
 

@@ -90,6 +90,23 @@ def grades(results: Sequence[Mapping[str, Any]]) -> list[RenderableType]:
     return [_table(["Wrong row", "Gold", "Extracted"], wrong[:_SHOWN_GRADES]), summary] if wrong else [summary]
 
 
+def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
+    lines = {
+        "Runs on": "{device}, {dtype}, quantize {quantize}, {threads} threads",
+        "Work": "{steps} steps of {batch_size}: {prompt_tokens:,} prompt and {tokens:,} sampled tokens",
+        "Sampling": "{sampling_tokens_per_second:.1f} tokens/s",
+        "Update": "{update_tokens_per_second:.1f} tokens/s",
+        "Whole step": "{step_tokens_per_second:.1f} tokens/s, {step_seconds:.1f} s a step",
+        "Products alone": "{limit_tokens_per_second:.1f} tokens/s, of which the step has {share_of_limit:.0%}",
+        "Machine": "{matmul_gflops:.0f} GFLOP/s, {bandwidth_gb_per_second:.0f} GB/s",
+        "Sampler-trainer gap": "{logprob_gap:.4f} nats a token",
+        "Peak memory": "{peak_gb:.2f} GB, estimated at {plan[estimate_gb]:.2f}",
+        "Plan": "{plan[slots]} slots, micro-batches of {plan[micro_batch_tokens]}, checkpointing {plan[checkpointing]}",
+    }
+    table = _table(["", result["model"]], [[name, form.format_map(result)] for name, form in lines.items()])
+    return [table, "Every rate counts sampled tokens only."]
+
+
 def _scores(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
     lines = {
         "Accuracy": "{accuracy:.1%}",

@@ -82,7 +82,8 @@ class Validation(Section):
 class Runtime(Section):
     device: Annotated[str, _FOLDED, AfterValidator(_known_device)] = "auto"
     dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], _FOLDED] = "auto"
-    quantize: Annotated[Literal["none"], _FOLDED] = "none"
+    quantize: Annotated[Literal["none", "int8"], _FOLDED] = "none"
+    memory_gb: Weight = 0.0
     slots: Positive = 32
     micro_batch_tokens: Positive = 768
     trust_remote_code: bool = False

@@ -15,13 +15,13 @@ class GenerateSampler:
     """generate() runs the model, but the tokens are chosen by us, from the same random streams as in the engine."""
 
     def __init__(self, policy: Policy, slots: int) -> None:
-        self._policy, self._slots = policy, slots
+        self._policy, self.slots = policy, slots
 
     def sample(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
         batch: list[Row] = []
         for index, request in enumerate(requests):
             row = Row(index, request, self._policy.chat)
-            if len(batch) == self._slots or (batch and not self._fits_context([*batch, row])):
+            if len(batch) == self.slots or (batch and not self._fits_context([*batch, row])):
                 yield from self._generate(batch)
                 batch = []
             batch.append(row)

@@ -8,28 +8,34 @@ from torch import Tensor
 
 from afcurl.engine.cache import SlotCache
 from afcurl.engine.choice import extend
+from afcurl.engine.graphs import Graphs
 from afcurl.engine.scheduler import Admission, Row, Scheduler
-from afcurl.policy.attention import hidden_states
-from afcurl.policy.hardware import prepacked_linear
 from afcurl.policy.model import Policy
 from afcurl.types import Completion, Request
 
-_CACHE_BYTES = 1_500_000_000
+_GROWTH = 32  # tokens by which the cache grows
 
 
 class Engine:
-    def __init__(self, policy: Policy, slots: int) -> None:
-        self._policy, self._slots = policy, slots
-        for layer in policy.adapter.layers.values():
-            layer.frozen = prepacked_linear(layer.matrix, layer.bias) or layer.frozen
-        policy.inference_head = prepacked_linear(policy.head.weight, policy.head.bias) or policy.head
+    """With `graphs`, a decode step has static shapes and is replayed."""
+
+    def __init__(
+        self, policy: Policy, slots: int, cache_tokens: int | None = None, graphs: Graphs | None = None
+    ) -> None:
+        self._policy, self._graphs = policy, graphs
+        self.slots, self._cache_tokens = slots, cache_tokens
 
     def sample(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
-        capacity = max((len(request.prompt) + request.max_new_tokens for request in requests), default=1)
-        slots = min(self._slots, len(requests), max(1, _CACHE_BYTES // (capacity * self._bytes_per_token())))
-        scheduler, cache = Scheduler(requests, slots, self._policy.chat), SlotCache(slots, capacity)
+        if not requests:
+            return
+        capacity = max(len(request.prompt) + request.max_new_tokens for request in requests)
+        slots = min(self.slots, len(requests))
+        if self._cache_tokens:
+            slots = min(slots, max(1, self._cache_tokens // capacity))
+        scheduler = Scheduler(requests, slots, self._policy.chat)
+        runner = _Runner(self._policy, slots, capacity, self._graphs)
         while scheduler.busy:
-            for row in self._step(scheduler, cache):
+            for row in runner.step(scheduler):
                 yield row.index, row.completion()
 
     @torch.inference_mode()
@@ -38,42 +44,55 @@ class Engine:
         with self._policy.probe() as pairs:
             requests = [Request(prompt, len(completion)) for prompt, completion in pairs]
             scheduler = Scheduler(requests, len(pairs), self._policy.chat)
-            cache = SlotCache(len(pairs), max(len(prompt + completion) for prompt, completion in pairs))
-            logits = [self._prefill(scheduler.admit(), cache)]
+            runner = _Runner(self._policy, len(pairs), max(len(p + c) for p, c in pairs), self._graphs)
+            logits = [runner.prefill(scheduler.admit())]
             for tokens in zip(*(completion[:-1] for _, completion in pairs), strict=True):
                 for row, token in zip(scheduler.running, tokens, strict=True):
                     row.tokens.append(token)
-                logits.append(self._decode(scheduler.running, cache))
+                logits.append(runner.decode(scheduler.running))
             return self._policy.agrees_with_model(pairs, torch.stack(logits, 1).flatten(0, 1))
 
+
+class _Runner:
+    """The tensors of one call: its cache, and the adapter as it was when the call began."""
+
     @torch.inference_mode()
-    def _step(self, scheduler: Scheduler, cache: SlotCache) -> list[Row]:
+    def __init__(self, policy: Policy, slots: int, capacity: int, graphs: Graphs | None) -> None:
+        self._policy = policy
+        self._forward, self._cache = policy.network.forward(), SlotCache(slots)
+        self._replay = graphs.replayer(slots) if graphs else None
+        if graphs:
+            self._reserve(capacity)  # a graph needs the cache to stay where it is
+
+    @torch.inference_mode()
+    def step(self, scheduler: Scheduler) -> list[Row]:
         if admitted := scheduler.admit():
-            extend([admission.row for admission in admitted], self._prefill(admitted, cache))
+            extend([admission.row for admission in admitted], self.prefill(admitted))
         else:
-            extend(scheduler.running, self._decode(scheduler.running, cache))
+            extend(scheduler.running, self.decode(scheduler.running))
         done, moves = scheduler.retire()
         for source, target in moves:
-            cache.move(source, target)
+            self._cache.move(source, target)
         return done
 
-    def _prefill(self, admitted: Sequence[Admission], cache: SlotCache) -> Tensor:
+    def prefill(self, admitted: Sequence[Admission]) -> Tensor:
         policy = self._policy
+        self._reserve(max(new.row.length for new in admitted))
         ids = [token for new in admitted for token in new.row.request.prompt[new.shared :]]
         positions = [position for new in admitted for position in range(new.shared, new.row.length)]
-        hidden = hidden_states(policy.model, policy.tensor(ids), policy.tensor(positions), cache.prefill(admitted))
+        hidden = self._forward(policy.tensor(ids), policy.tensor(positions), self._cache.prefill(admitted))
         ends = accumulate(new.row.length - new.shared for new in admitted)
-        return policy.logits(hidden[[end - 1 for end in ends]])
+        return policy.head.logits(hidden[[end - 1 for end in ends]])
 
-    def _decode(self, rows: Sequence[Row], cache: SlotCache) -> Tensor:
-        policy = self._policy
-        ids = policy.tensor([row.tokens[-1] for row in rows])
-        positions = policy.tensor([row.length - 1 for row in rows])
-        attend = cache.decode(positions, max(row.length for row in rows))
-        return policy.logits(hidden_states(policy.model, ids, positions, attend))
+    def decode(self, rows: Sequence[Row]) -> Tensor:
+        self._reserve(max(row.length for row in rows))
+        inputs = self._policy.tensor([row.tokens[-1] for row in rows] + [row.length - 1 for row in rows]).view(2, -1)
+        hidden = self._replay(self._decode, inputs) if self._replay else self._decode(inputs)
+        return self._policy.head.logits(hidden)
 
-    def _bytes_per_token(self) -> int:
-        model, config = self._policy.model, self._policy.model.config
-        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        return int(2 * config.num_hidden_layers * heads * width * model.dtype.itemsize)
+    def _decode(self, inputs: Tensor) -> Tensor:
+        ids, positions = inputs
+        return self._forward(ids, positions, self._cache.decode(positions))
+
+    def _reserve(self, tokens: int) -> None:
+        self._cache.reserve(tokens + -tokens % _GROWTH)

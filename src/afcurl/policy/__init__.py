@@ -1,1 +1,9 @@
 """The model being trained: loading, chat template, LoRA and log-probabilities."""
+
+import os
+import sys
+
+if sys.platform == "linux" and os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
+    # Large tensors are otherwise faulted in 4 kB at a time, which can cost more than computing them.
+    # PyTorch reads this when it first allocates.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -1,77 +1,100 @@
-"""Running a transformers model with our own attention, which is what lets sequences share one row of tokens."""
+"""Attention over one row of tokens that holds several sequences."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface
 
-_NAME = "afcurl"
-
-
-class Unsupported(Exception):
-    """The model needs something that our attention does not do."""
+_CPU_TILE, _GPU_TILE = 128, 512
 
 
 class Layer(NamedTuple):
     number: int
     scale: float
     window: int | None
+    has_large_scores: bool = False  # too large to round to bf16
 
 
-# Takes queries, keys and values as heads x tokens x width, and returns tokens x heads x width.
+# Queries, keys, values and the result are tokens x heads x width.
 Attend = Callable[[Layer, Tensor, Tensor, Tensor], Tensor]
 
 
-def hidden_states(model: Any, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-    """The last hidden state of each token in `ids`, with `attend` deciding what each one sees."""
-    windows = _windows(model.config)
-
-    def attend_in(number: int, scale: float, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return attend(Layer(number, scale, windows[number]), query, key, value)
-
-    usual = model.config._attn_implementation
-    model.config._attn_implementation = _NAME
-    try:
-        output = model.base_model(
-            input_ids=ids[None], position_ids=positions[None], use_cache=False, afcurl_attend=attend_in
-        )
-    finally:
-        model.config._attn_implementation = usual
-    hidden: Tensor = output.last_hidden_state[0]
-    return hidden
-
-
-def causal_attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Attention within one sequence, whose last tokens are the queries."""
-    new, total = query.shape[1], key.shape[1]
-    window = layer.window if layer.window and layer.window < total else None
-    mask = None
-    if new < total or window:
-        mask = torch.ones(new, total, dtype=torch.bool, device=query.device).tril_(total - new)
-        if window:
-            mask.triu_(total - new - window + 1)
+def attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """Batches of rows x width. The query heads that share a key head are rows of one batch, so no key is repeated."""
+    if query.is_cpu and query.dtype == torch.bfloat16 and not layer.has_large_scores:
+        # There, three plain operations take half the time of the fused one, and a third going backward.
+        return torch.bmm(torch.baddbmm(mask, query, key.mT, alpha=layer.scale).softmax(-1), value)
     out = torch.nn.functional.scaled_dot_product_attention(
-        query[None], key[None], value[None], mask, is_causal=mask is None, scale=layer.scale, enable_gqa=True
+        query[None], key[None], value[None], mask[None], scale=layer.scale
     )
-    return out[0].transpose(0, 1)
+    return out[0]
 
 
-def _windows(config: Any) -> list[int | None]:
-    window = getattr(config, "sliding_window", None)
-    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
-    if others := set(kinds) - {"full_attention", "sliding_attention"}:
-        raise Unsupported(f"it has layers of the kind {min(others)}")
-    return [window if kind == "sliding_attention" else None for kind in kinds]
+def by_key_head(query: Tensor, key_heads: int) -> Tensor:
+    """tokens x heads x width as key heads x (tokens x their query heads) x width."""
+    return torch.unflatten(query, 1, (key_heads, -1)).transpose(0, 1).flatten(1, 2)
 
 
-def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **kwargs: Any) -> tuple[Tensor, None]:
-    if kwargs.get("softcap") or kwargs.get("s_aux") is not None:
-        raise Unsupported("its attention has a soft cap or sinks")
-    scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
-    out = kwargs["afcurl_attend"](module.layer_idx, scale, query.squeeze(0), key.squeeze(0), value.squeeze(0))
-    return out[None], None
+def by_token(out: Tensor, tokens: int) -> Tensor:
+    return torch.unflatten(out, 1, (tokens, -1)).transpose(0, 1).flatten(1, 2)
 
 
-AttentionInterface.register(_NAME, _attention)
+def mask_of(age: Tensor, window: int | None, dtype: torch.dtype) -> Tensor:
+    """What to add to the scores, from how many positions each key stands before each query."""
+    hidden = (age < 0) | (age >= window) if window else age < 0
+    return torch.zeros_like(age, dtype=dtype).masked_fill_(hidden, -torch.inf)
+
+
+def packed_attention(shared: int, lengths: Sequence[int], positions: Tensor) -> Attend:
+    """For `shared` tokens of a prefix, followed by the rest of each sequence.
+
+    The row is cut into tiles. Short sequences share one, and a long one's tiles skip the keys that come after them.
+    """
+    sizes, seen = _tiles(shared, lengths, _CPU_TILE if positions.is_cpu else _GPU_TILE)
+    owners = torch.tensor([number for number, count in enumerate([shared, *lengths]) for _ in range(count)])
+    places = torch.stack([owners.to(positions.device), positions], 1).split(sizes)
+    masks: dict[tuple[int, int | None, int], Tensor] = {}
+
+    def mask(tile: int, window: int | None, group: int, dtype: torch.dtype) -> Tensor:
+        if (tile, window, group) not in masks:
+            owner, position = places[tile].T[:, :, None]
+            key_owner, key_position = torch.cat([places[other] for other in seen[tile]]).T
+            age = (position - key_position).masked_fill_((key_owner != owner) & (key_owner != 0), -1)
+            masks[tile, window, group] = mask_of(age, window, dtype).repeat_interleave(group, 0)[None]
+        return masks[tile, window, group]
+
+    def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        group = query.shape[1] // key.shape[1]
+        queries = by_key_head(query, key.shape[1]).split([size * group for size in sizes], 1)
+        keys, values = (x.transpose(0, 1).split(sizes, 1) for x in (key, value))
+        outputs = [
+            attention(
+                layer,
+                queries[tile],
+                torch.cat([keys[other] for other in others], 1),
+                torch.cat([values[other] for other in others], 1),
+                mask(tile, layer.window, group, query.dtype),
+            )
+            for tile, others in enumerate(seen)
+        ]
+        return by_token(torch.cat(outputs, 1), len(query))
+
+    return attend
+
+
+def _tiles(shared: int, lengths: Sequence[int], most: int) -> tuple[list[int], list[list[int]]]:
+    """The tiles' sizes, and for each the tiles that hold its keys."""
+    runs = [0]
+    for length in lengths:
+        if runs[-1] and runs[-1] + length > most:
+            runs.append(0)
+        runs[-1] += length
+    counts = [-(-run // most) for run in (shared, *runs)]
+    sizes, seen = [], []
+    for number, (run, count, end) in enumerate(zip((shared, *runs), counts, accumulate(counts), strict=True)):
+        for piece in range(count):
+            sizes.append((run + piece) // count)
+            seen.append([*range(counts[0] if number else 0), *range(end - count, end - count + piece + 1)])
+    return sizes, seen

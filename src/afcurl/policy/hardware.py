@@ -1,6 +1,6 @@
 """The device and number type to run on. Every private torch call is in this file, behind a public fallback."""
 
-from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -28,32 +28,40 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def prepacked_linear(matrix: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor] | None:
-    """`x @ matrix.T + bias` on a copy laid out for the CPU's kernel, or None where there is no such kernel.
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
 
-    A plain product lays the weight out again on every call, which is most of its time when x has few rows.
-    """
-    if matrix.device.type != "cpu":
-        return None
-    matrix = matrix.detach()
+
+@cache
+def can_prepack(dtype: torch.dtype) -> bool:
+    """Whether this CPU has a kernel for prepacked weights, and it gives the plain product."""
+    matrix = (torch.arange(40 * 24) % 7).view(40, 24).to(dtype)
+    x = torch.eye(24, dtype=dtype)
     try:
-        if matrix.dtype == torch.float32:
-            packed = torch.ops.mkl._mkl_reorder_linear_weight(matrix.contiguous(), 16)
-            product = torch.ops.mkl._mkl_linear.default
-
-            def linear(x: Tensor) -> Tensor:
-                # The packed weight is used only if the last argument equals the rows; its layout suits any number.
-                out: Tensor = product(x, packed, matrix, bias, len(x))
-                return out
-        else:
-            packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), 16)
-            product = torch.ops.mkldnn._linear_pointwise.default
-
-            def linear(x: Tensor) -> Tensor:
-                out: Tensor = product(x, packed, bias, "none", [], "")
-                return out
-
-        linear(matrix.new_zeros(1, matrix.shape[1]))
+        packed = prepack(matrix)
+        return packed.to_dense().equal(matrix) and packed_linear(x, packed, None).equal(matrix.T)
     except (AttributeError, RuntimeError):
+        return False
+
+
+def prepack(matrix: Tensor) -> Tensor:
+    """A copy laid out for the CPU's kernel. A plain product lays the weight out again on every call."""
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), 16)
+    return packed
+
+
+def packed_linear(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    """oneDNN's product, for a prepacked or a plain matrix."""
+    out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, matrix, bias, "none", [], "")
+    return out
+
+
+def int8_linear(x: Tensor, matrix: Tensor, scales: Tensor) -> Tensor | None:
+    """A product that reads the int8 weights directly, or None where there is no fast kernel for it."""
+    kernel = getattr(torch, "_weight_int8pack_mm", None)
+    # The kernel reads whole aligned vectors, and is vectorised for bf16 alone.
+    if kernel is None or not x.is_cpu or x.dtype != torch.bfloat16 or x.shape[1] % 32:
         return None
-    return linear
+    out: Tensor = kernel(x.clone(memory_format=torch.contiguous_format), matrix, scales)
+    return out

@@ -23,11 +23,24 @@ def load_chat(name: str, system: str, template_args: Mapping[str, Any], trust_re
     return Chat(tokenizer, system, template_args, stop_ids)
 
 
-def load_model(name: str, device: torch.device, dtype: torch.dtype, trust_remote_code: bool) -> Any:
-    """Frozen, with dropout off and without the sampling settings that its authors shipped."""
-    model = _load(AutoModelForCausalLM, name, trust_remote_code, dtype=dtype)
+def load_outline(name: str, trust_remote_code: bool) -> Any:
+    """The model's modules and shapes, without weights or memory."""
+    config = _load(AutoConfig, name, trust_remote_code)
+    try:
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
+    except ValueError as error:
+        raise AfcurlError(f"'{name}' is not a model that writes text: {first_line(error)}") from error
+
+
+def load_model(name: str, trust_remote_code: bool) -> Any:
+    """On the CPU, frozen, with dropout off and without the sampling settings that its authors shipped.
+
+    The weights keep the file's number type, so they are only mapped, and take no memory until they are read.
+    """
+    model = _load(AutoModelForCausalLM, name, trust_remote_code, dtype="auto")
     model.generation_config = GenerationConfig()
-    return model.to(device).eval().requires_grad_(False)
+    return model.eval().requires_grad_(False)
 
 
 def _load(kind: Any, name: str, trust_remote_code: bool, **options: Any) -> Any:

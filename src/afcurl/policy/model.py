@@ -1,6 +1,6 @@
 """The policy: a frozen model, its adapter, and the log-probabilities that they give."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os.path import commonprefix
 from typing import Any
@@ -9,15 +9,18 @@ import torch
 from torch import Tensor
 
 from afcurl.errors import first_line
-from afcurl.policy.attention import Layer, Unsupported, causal_attention, hidden_states
+from afcurl.policy.adapter import Adapter
+from afcurl.policy.attention import Layer, by_key_head, packed_attention
+from afcurl.policy.blocks import FusedNetwork, has_fused_blocks
 from afcurl.policy.chat import Chat
-from afcurl.policy.lora import Adapter
+from afcurl.policy.head import Head
+from afcurl.policy.memory import is_out_of_memory
+from afcurl.policy.network import Network
 from afcurl.types import Tokens
 
 Pair = tuple[Tokens, Tokens]  # a prompt and its completion
 
-# Logits held at one time: 32 MB in fp32, whatever the vocabulary.
-_LOGITS_PER_CHUNK = 8_000_000
+_LARGE_SCORE = 64  # from here on, rounding to bf16 changes an attention weight by up to a quarter
 
 
 def shared_length(sequences: Sequence[Tokens]) -> int:
@@ -25,46 +28,37 @@ def shared_length(sequences: Sequence[Tokens]) -> int:
     return len(commonprefix(sequences))
 
 
+def context_of(model: Any) -> int | None:
+    """The most tokens that the model reads, if it says."""
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None)
+
+
 class Policy:
     def __init__(self, model: Any, chat: Chat, adapter: Adapter) -> None:
         self.model, self.chat, self.adapter = model, chat, adapter
         self.device: torch.device = model.device
-        self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self.chunk_tokens = max(1, _LOGITS_PER_CHUNK // chat.vocabulary_size)
-        self.head = model.get_output_embeddings()
-        self.inference_head: Callable[[Tensor], Tensor] = self.head  # the engine swaps in a faster kernel
-        self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-        self._head_is_separate = True
+        self.context = context_of(model)
+        softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
+        self.head = Head(model.get_output_embeddings(), chat.vocabulary_size, softcap)
         self.why_unpacked: str | None = None  # set when the model cannot run with our attention
-        self._check_fast_paths()
+        self._choose_paths()
 
     def states(self, pairs: Sequence[Pair]) -> Tensor:
-        """One row for each completion token, in order, from which `logits` predicts that token."""
+        """One row for each completion token, in order, from which the head predicts that token."""
         if self.why_unpacked is None:
             return self._packed_states(pairs)
-        return torch.cat([self._plain_states(pair, self._head_is_separate) for pair in pairs])
+        return torch.cat([self._plain_states(pair, self.head.frozen is not None) for pair in pairs])
 
-    def logits(self, states: Tensor) -> Tensor:
-        """In fp32, over the tokenizer's vocabulary: a model's spare rows are ids that mean nothing."""
-        if not self._head_is_separate:
-            return states[:, : self.chat.vocabulary_size].float()
-        head = self.head if states.requires_grad else self.inference_head
-        logits: Tensor = head(states)[:, : self.chat.vocabulary_size].float()
-        return (logits / self._softcap).tanh() * self._softcap if self._softcap else logits
-
-    def logprobs(self, states: Tensor, tokens: Tensor, temperature: float) -> Tensor:
-        """log pi of each token at the sampling temperature. Greedy sampling is scored at 1."""
-        logits = self.logits(states) / (temperature or 1.0)
-        return -torch.nn.functional.cross_entropy(logits, tokens, reduction="none")
+    def logprobs(self, pairs: Sequence[Pair], temperature: float) -> Tensor:
+        """log pi of each completion token, in order."""
+        tokens = self.tensor([token for _, completion in pairs for token in completion])
+        return self.head.logprobs(self.states(pairs), tokens, temperature)
 
     @torch.inference_mode()
     def likelihoods(self, prompt: Tokens, endings: Sequence[Tokens]) -> list[float]:
         """The log-probability of each ending after `prompt`."""
-        states = self.states([(prompt, ending) for ending in endings]).split([len(ending) for ending in endings])
-        return [
-            float(self.logprobs(rows, self.tensor(ending), 1.0).sum())
-            for rows, ending in zip(states, endings, strict=True)
-        ]
+        logprobs = self.logprobs([(prompt, ending) for ending in endings], 1.0)
+        return [float(part.sum()) for part in logprobs.split([len(ending) for ending in endings])]
 
     def tensor(self, values: Sequence[float]) -> Tensor:
         return torch.tensor(values, device=self.device)
@@ -91,16 +85,36 @@ class Policy:
                 self.model.config.sliding_window = window
 
     @torch.inference_mode()
-    def _check_fast_paths(self) -> None:
+    def _choose_paths(self) -> None:
+        """The fastest way of running the model that gives its own logits."""
         with self.probe() as pairs:
-            try:
-                if self.agrees_with_model(pairs, self.logits(self._packed_states(pairs))):
-                    return
-                self.why_unpacked = "its logits differ from those of the model's own attention"
-            except Exception as error:  # an unknown architecture can fail in any way
-                self.why_unpacked = first_line(error)
-            states = self._plain_states(pairs[0], True)
-            self._head_is_separate = self.agrees_with_model(pairs[:1], self.logits(states))
+            for kind in [FusedNetwork, Network] if has_fused_blocks(self.model.config) else [Network]:
+                self.network = kind(self.model)
+                try:
+                    self._find_large_scores(pairs[0][0])
+                    if self.agrees_with_model(pairs, self.head.logits(self._packed_states(pairs))):
+                        self.why_unpacked = None
+                        return
+                    self.why_unpacked = "its logits differ from those of the model's own attention"
+                except Exception as error:  # an unknown architecture can fail in any way
+                    if is_out_of_memory(error):
+                        raise
+                    self.why_unpacked = first_line(error)
+            if not self.agrees_with_model(pairs[:1], self.head.logits(self._plain_states(pairs[0], True))):
+                self.head = Head(None, self.chat.vocabulary_size, None)
+
+    def _find_large_scores(self, ids: Tokens) -> None:
+        """Qwen2's key biases make some layers' attention scores very large."""
+        positions = self.tensor(range(len(ids)))
+        attend = packed_attention(0, [len(ids)], positions)
+
+        def watch(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            scores = by_key_head(query, key.shape[1]).float() @ key.permute(1, 2, 0).float()
+            if scores.abs().max() * layer.scale > _LARGE_SCORE:
+                self.network.large_scores.add(layer.number)
+            return attend(layer, query, key, value)
+
+        self.network.forward()(self.tensor(ids), positions, watch)
 
     def _plain_states(self, pair: Pair, hidden: bool) -> Tensor:
         prompt, completion = pair
@@ -114,7 +128,7 @@ class Policy:
     def _packed_states(self, pairs: Sequence[Pair]) -> Tensor:
         """All sequences in one row without padding, after one copy of the prefix that they share."""
         shared = shared_length([prompt[:-1] for prompt, _ in pairs]) if len(pairs) > 1 else 0
-        ids, positions, lengths = list(pairs[0][0][:shared]), list(range(shared)), [shared]
+        ids, positions, lengths = list(pairs[0][0][:shared]), list(range(shared)), []
         predictors: list[int] = []
         for prompt, completion in pairs:
             own = prompt[shared:] + completion[:-1]
@@ -122,17 +136,6 @@ class Policy:
             positions += range(shared, shared + len(own))
             lengths.append(len(own))
             predictors += range(len(ids) - len(completion), len(ids))
-        layers_seen = set()
-
-        def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            layers_seen.add(layer.number)
-            prefix, *rest = zip(*(part.split(lengths, dim=1) for part in (query, key, value)), strict=True)
-            if not shared:
-                return torch.cat([causal_attention(layer, *parts) for parts in rest])
-            joined = [(q, torch.cat([prefix[1], k], 1), torch.cat([prefix[2], v], 1)) for q, k, v in rest]
-            return torch.cat([causal_attention(layer, *parts) for parts in (prefix, *joined)])
-
-        hidden = hidden_states(self.model, self.tensor(ids), self.tensor(positions), attend)
-        if len(layers_seen) != self.model.config.num_hidden_layers:
-            raise Unsupported("its layers do not use transformers' attention interface")
-        return hidden[self.tensor(predictors)]
+        places = self.tensor(positions)
+        hidden = self.network.forward()(self.tensor(ids), places, packed_attention(shared, lengths, places))
+        return hidden.index_select(0, self.tensor(predictors))

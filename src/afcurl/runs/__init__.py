@@ -12,12 +12,14 @@ import tomli_w
 from afcurl.config import Config, load_config
 from afcurl.config.loading import flatten
 from afcurl.errors import AfcurlError
+from afcurl.types import Plan
 
 FORMAT_VERSION = 1
 LOGS = ("metrics", "rollouts", "validation")
 
 # These may change when a run is resumed. The data is compared by its content instead.
-_FREE = ("steps", "save_every", "data", "dev", "test", "runtime.device", "runtime.slots", "runtime.micro_batch_tokens")
+_PLANNED_FROM = ("runtime.device", "runtime.memory_gb", "runtime.slots", "runtime.micro_batch_tokens")
+_FREE = ("steps", "save_every", "data", "dev", "test", *_PLANNED_FROM)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,17 @@ class RunFolder:
     def labels(self) -> list[str]:
         return list(self._header().get("labels", []))
 
+    def plan(self, config: Config) -> Plan | None:
+        """The stored memory plan, unless a setting that it was made from has changed."""
+        if not self.exists or not (plan := self._header().get("plan")):
+            return None
+        stored, given = flatten(self.config().model_dump()), flatten(config.model_dump())
+        return Plan(**plan) if all(stored[key] == given[key] for key in _PLANNED_FROM) else None
+
+    def keep_plan(self, plan: Plan) -> None:
+        if (header := self._header()).get("plan") != asdict(plan):
+            _write(self.path / "run.json", json.dumps(header | {"plan": asdict(plan)}) + "\n")
+
     def check(self, config: Config, fingerprint: str) -> None:
         """Refuse a folder that holds anything but this same run."""
         if not self.exists:
@@ -64,11 +77,11 @@ class RunFolder:
                 f"{self.path} holds a different run: {'; '.join(changes)}. Undo that to resume, or use another --out."
             )
 
-    def begin(self, config: Config, fingerprint: str, labels: Sequence[str], state: State) -> None:
+    def begin(self, config: Config, fingerprint: str, labels: Sequence[str], plan: Plan, state: State) -> None:
         """Write the settings, and drop what was logged after the checkpoint, as those steps will be taken again."""
         self.path.mkdir(parents=True, exist_ok=True)
         _write(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
-        header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels}
+        header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels, "plan": asdict(plan)}
         _write(self.path / "run.json", json.dumps(header) + "\n")
         for name in LOGS:
             with self._log(name).open("ab") as log:

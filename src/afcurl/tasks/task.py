@@ -22,6 +22,7 @@ class Task:
         self.region = make_region(config.region)
         self.system = config.prompt.system.replace("{marker}", self.region.marker)
         self._functions = " or ".join(filter(None, [config.grader.function, config.region.function]))
+        self.runs_user_code = bool(self._functions)
         self._grader = _named_grader(config)
 
     def grader(self, problem: Problem) -> Grader:
@@ -63,7 +64,7 @@ class Task:
         try:
             yield
         except (Exception, SystemExit) as error:
-            if not self._functions or isinstance(error, AfcurlError):
+            if not self.runs_user_code or isinstance(error, AfcurlError):
                 raise
             raise AfcurlError(
                 f"{self._functions} failed on the problem {problem.prompt!r:.120} ({problem.origin}): "

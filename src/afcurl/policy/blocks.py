@@ -1,0 +1,79 @@
+"""The block that Llama, Qwen and Mistral share, in a third of the operations.
+
+At a few rows a model's time goes to starting operations, not to computing them. Every other architecture runs
+through its own modules, and so does one of these if the two disagree when it loads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import rms_norm, silu
+from torch.utils.checkpoint import checkpoint
+
+from afcurl.policy.attention import Attend, Layer
+from afcurl.policy.network import Forward, Network
+
+_FAMILY = ("llama", "mistral", "qwen2", "qwen3")
+_SIBLINGS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+
+
+def has_fused_blocks(config: Any) -> bool:
+    return config.model_type in _FAMILY and config.hidden_act == "silu"
+
+
+def sibling_of(config: Any, name: str) -> str:
+    """The first of the linear layers that are computed in one product with this one."""
+    parent, _, own = name.rpartition(".")
+    return f"{parent}.{_SIBLINGS.get(own, own)}" if has_fused_blocks(config) else name
+
+
+class FusedNetwork(Network):
+    def forward(self) -> Forward:
+        body, eps = self._model.base_model, self._model.config.rms_norm_eps
+        blocks = [
+            _block(module, Layer(number, module.self_attn.scaling, window, number in self.large_scores), eps)
+            for number, (module, window) in enumerate(zip(body.layers, self._windows(), strict=True))
+        ]
+
+        def run(ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+            hidden = body.embed_tokens(ids)
+            cos, sin = (part[0, :, None] for part in body.rotary_emb(hidden, positions[None]))
+            sin[..., : sin.shape[-1] // 2].neg_()  # so that rotating is a roll
+            for block in blocks:
+                if self.checkpointing and torch.is_grad_enabled():
+                    hidden = checkpoint(block, hidden, cos, sin, attend, use_reentrant=False, preserve_rng_state=False)
+                else:
+                    hidden = block(hidden, cos, sin, attend)
+            return rms_norm(hidden, hidden.shape[1:], body.norm.weight, eps)
+
+        return run
+
+
+def _block(module: Any, layer: Layer, eps: float) -> Callable[[Tensor, Tensor, Tensor, Attend], Tensor]:
+    own, mlp = module.self_attn, module.mlp
+    first_norm, second_norm = module.input_layernorm.weight, module.post_attention_layernorm.weight
+    qkv, out, gate_up, down = (
+        linear.projection.product(first_norm.dtype) for linear in (own.q_proj, own.o_proj, mlp.gate_proj, mlp.down_proj)
+    )
+    width = own.head_dim
+    heads, key_heads = own.q_proj.out_features // width, own.k_proj.out_features // width
+    head_norms = None
+    if hasattr(own, "q_norm"):
+        head_norms = torch.cat([own.q_norm.weight.expand(heads, -1), own.k_norm.weight.expand(key_heads, -1)])
+
+    def block(hidden: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
+        tokens, *size = hidden.shape
+        projected = qkv(rms_norm(hidden, size, first_norm, eps)).view(tokens, -1, width)
+        turning, value = projected.split_with_sizes([heads + key_heads, key_heads], 1)
+        if head_norms is not None:
+            turning = rms_norm(turning, [width], None, eps) * head_norms
+        turned = torch.addcmul(turning * cos, turning.roll(width // 2, -1), sin)
+        query, key = turned.split_with_sizes([heads, key_heads], 1)
+        hidden = out(attend(layer, query, key, value).reshape(tokens, -1)).add_(hidden)
+        gate, up = gate_up(rms_norm(hidden, size, second_norm, eps)).chunk(2, 1)
+        mixed: Tensor = down(silu(gate) * up)
+        return mixed.add_(hidden)
+
+    return block

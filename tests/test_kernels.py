@@ -1,0 +1,100 @@
+"""Each fast path against the plain one."""
+
+import peft
+import pytest
+import tiny
+import torch
+
+from afcurl.engine import make_sampler
+from afcurl.policy import blocks, hardware
+from afcurl.policy.blocks import FusedNetwork
+from afcurl.policy.frozen import Int8, Prepacked, freeze
+from afcurl.policy.network import Network
+from afcurl.types import Request
+
+PAIRS = list(zip(tiny.prompts([9, 20, 5]), tiny.prompts([7, 2, 11], shared=0, seed=1), strict=True))
+
+
+def relative_error(got, expected):
+    return float((got.float() - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("inputs", [96, 50])
+def test_a_frozen_matrix_gives_the_plain_product_both_ways(dtype, int8, inputs):
+    torch.manual_seed(0)
+    matrix, bias = torch.randn(200, inputs).to(dtype), torch.randn(200).to(dtype)
+    matrix[3] = 0
+    frozen, tolerance = freeze(matrix, bias, int8), 1e-5 if dtype == torch.float32 and not int8 else 0.012
+    assert isinstance(frozen, Int8) == int8
+    assert isinstance(frozen, Prepacked) == (hardware.can_prepack(dtype) and not int8)
+    assert frozen.nbytes == matrix.numel() * (1 if int8 else dtype.itemsize)
+    for rows in (1, 2, 16, 33, 700):
+        x, grad = torch.randn(rows, inputs).to(dtype), torch.randn(rows, 200).to(dtype)
+        assert relative_error(frozen(x), x.float() @ matrix.float().T + bias) < tolerance
+        assert relative_error(frozen.backward(grad), grad.float() @ matrix.float()) < tolerance
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_without_the_private_kernels_the_result_is_the_same(int8, monkeypatch):
+    def logprobs():
+        policy = tiny.policy(base=tiny.model().bfloat16(), int8=int8)
+        return policy.likelihoods(PAIRS[0][0], [tokens for _, tokens in PAIRS])
+
+    fast = logprobs()
+    monkeypatch.setattr(hardware, "can_prepack", lambda dtype: False)
+    monkeypatch.delattr(torch, "_weight_int8pack_mm")
+    assert logprobs() == pytest.approx(fast, rel=0.01)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "sliding", "half-sliding"])
+def test_the_fused_block_is_used_and_equals_the_models_own(architecture):
+    base = tiny.model(architecture)
+    for name, parameter in base.named_parameters():
+        if "norm" in name or "bias" in name:
+            parameter.uniform_(0.5, 1.5)
+    policy, results = tiny.policy(base=base, dropout=0.2), []
+    assert isinstance(policy.network, FusedNetwork)
+    for network in (policy.network, Network(policy.model)):
+        policy.network = network
+        with policy.adapter.dropout(1):
+            logprobs = policy.logprobs(PAIRS, 0.7)
+            results.append([logprobs, *torch.autograd.grad(logprobs.sum(), policy.adapter.parameters().values())])
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+def test_a_model_that_the_fused_block_gets_wrong_runs_through_its_own_modules(monkeypatch):
+    monkeypatch.setattr(blocks, "silu", torch.relu)
+    policy = tiny.policy()
+    assert type(policy.network) is Network and policy.why_unpacked is None
+
+
+def test_attention_scores_too_large_for_bfloat16_keep_their_precision():
+    def policy(dtype):
+        base = tiny.model("qwen2")
+        attention = base.model.layers[0].self_attn
+        # Rotation barely turns this pair of coordinates, so every score gains the same large amount.
+        attention.k_proj.weight[3::4] = attention.q_proj.weight[3::4] = 0
+        attention.k_proj.bias[3::8] = attention.q_proj.bias[3::8] = 32
+        made = tiny.policy(base=base.to(dtype))
+        for name in ("k_proj", "q_proj"):
+            made.adapter.layers[f"model.layers.0.self_attn.{name}"].lora_b.data[3::4] = 0
+        return made
+
+    with torch.no_grad():
+        exact, rounded = policy(torch.float32).states(PAIRS), policy(torch.bfloat16)
+        assert rounded.network.large_scores == {0}
+        careful = relative_error(rounded.states(PAIRS), exact)
+        rounded.network.large_scores.clear()
+        assert careful < relative_error(rounded.states(PAIRS), exact) / 2
+
+
+def test_an_adapter_of_an_int8_base_loads_in_plain_peft(tmp_path):
+    policy = tiny.policy(int8=True)
+    policy.adapter.save(tmp_path)
+    ((_, completion),) = make_sampler(policy, 1).sample([Request(PAIRS[0][0], 20, 1.0)])
+    plain = peft.PeftModel.from_pretrained(tiny.model(), tmp_path)
+    logits = plain(torch.tensor([completion.prompt + completion.tokens])).logits[0, len(completion.prompt) - 1 : -1]
+    expected = logits.log_softmax(-1).gather(1, torch.tensor(completion.tokens)[:, None])[:, 0]
+    assert completion.logprobs == pytest.approx(expected.tolist(), abs=0.1)
