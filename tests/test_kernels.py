@@ -65,7 +65,7 @@ def test_the_fused_block_is_used_and_equals_the_models_own(architecture):
 
 
 def test_a_model_that_the_fused_block_gets_wrong_runs_through_its_own_modules(monkeypatch):
-    monkeypatch.setattr(blocks, "silu", torch.relu)
+    monkeypatch.setattr(blocks, "swiglu", torch.nn.functional.glu)
     policy = tiny.policy()
     assert type(policy.network) is Network and policy.why_unpacked is None
 

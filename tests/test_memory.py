@@ -28,7 +28,9 @@ def plan(monkeypatch):
     """For the paper's model and step, in a process that holds 0.4 GB."""
     monkeypatch.setattr(planning, "held_bytes", lambda device: 0.4e9)
     with torch.device("meta"):
-        outline = AutoModelForCausalLM.from_config(AutoConfig.for_model(**benchmarking.SHAPES["paper"]))
+        outline = AutoModelForCausalLM.from_config(
+            AutoConfig.for_model(**benchmarking.SHAPES["paper"]), dtype="bfloat16"
+        )
     assert sum(parameter.numel() for parameter in outline.parameters()) == pytest.approx(1.777e9, rel=1e-3)
 
     def make(memory_gb, sequences=1, **settings):

@@ -44,6 +44,8 @@ class Footprint:
         self._other = sum(parameter.numel() for parameter in outline.parameters()) - self._in_blocks
         head = self._vocabulary * self._hidden
         self._other += head if device.type == "cpu" and head <= PREPACKED_UP_TO else 0
+        if device.type == "cpu" and outline.dtype == dtype and not getattr(config, "tie_word_embeddings", True):
+            self._other -= head // 2  # the input embeddings stay mapped, and many of their rows are never read
         edges = sum(sum(linear.weight.shape) for linear in linears)
         self._adapter = 4 * rank * edges
         # Going backward needs about the inputs and outputs of a block's linear layers. A model's own modules keep more.
@@ -60,7 +62,7 @@ class Footprint:
     def update(self, batch_tokens: int, tokens: int, checkpointing: bool) -> float:
         block = self._kept + self._heads * tokens / 2  # the attention weights
         kept = self._layers * self._hidden + 2 * block if checkpointing else (self._layers + 1) * block
-        return _SLACK * (batch_tokens * kept * self._size + LOGITS_PER_CHUNK * (4 + 2 * self._size))
+        return _SLACK * (batch_tokens * kept * self._size + LOGITS_PER_CHUNK * 2 * self._size)
 
 
 def make_plan(config: Config, footprint: Footprint, work: Work, device: torch.device) -> Plan:

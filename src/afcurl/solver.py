@@ -14,7 +14,7 @@ from afcurl.policy.adapter import Adapter
 from afcurl.policy.chat import Chat
 from afcurl.policy.hardware import choose_device, choose_dtype
 from afcurl.policy.loading import load_chat, load_model, load_outline
-from afcurl.policy.memory import is_out_of_memory, release_freed
+from afcurl.policy.memory import is_out_of_memory, keep_freed, release_freed
 from afcurl.policy.model import Policy, context_of
 from afcurl.tasks.task import Task
 from afcurl.types import Completion, Grade, Plan, Problem, Request, derive_seed
@@ -51,6 +51,7 @@ class Solver:
         adapter = Adapter(model, lora.rank, lora.alpha, lora.dropout, seed, device=device, dtype=dtype, int8=int8)
         if adapter_folder:
             adapter.load(adapter_folder)
+        keep_freed()
         self.policy = Policy(model, chat, adapter)
         self.policy.network.checkpointing = plan.checkpointing
         self.sampler = make_sampler(self.policy, plan.slots, plan.cache_tokens)

@@ -85,7 +85,7 @@ class Runtime(Section):
     quantize: Annotated[Literal["none", "int8"], _FOLDED] = "none"
     memory_gb: Weight = 0.0
     slots: Positive = 32
-    micro_batch_tokens: Positive = 768
+    micro_batch_tokens: Positive = 1024
     trust_remote_code: bool = False
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm, silu
 from torch.utils.checkpoint import checkpoint
 
+from afcurl.policy.activations import rms_norm, swiglu
 from afcurl.policy.attention import Attend, Layer
 from afcurl.policy.network import Forward, Network
 
@@ -46,7 +46,7 @@ class FusedNetwork(Network):
                     hidden = checkpoint(block, hidden, cos, sin, attend, use_reentrant=False, preserve_rng_state=False)
                 else:
                     hidden = block(hidden, cos, sin, attend)
-            return rms_norm(hidden, hidden.shape[1:], body.norm.weight, eps)
+            return rms_norm(hidden, body.norm.weight, eps)
 
         return run
 
@@ -64,16 +64,15 @@ def _block(module: Any, layer: Layer, eps: float) -> Callable[[Tensor, Tensor, T
         head_norms = torch.cat([own.q_norm.weight.expand(heads, -1), own.k_norm.weight.expand(key_heads, -1)])
 
     def block(hidden: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
-        tokens, *size = hidden.shape
-        projected = qkv(rms_norm(hidden, size, first_norm, eps)).view(tokens, -1, width)
+        tokens = len(hidden)
+        projected = qkv(rms_norm(hidden, first_norm, eps)).view(tokens, -1, width)
         turning, value = projected.split_with_sizes([heads + key_heads, key_heads], 1)
         if head_norms is not None:
-            turning = rms_norm(turning, [width], None, eps) * head_norms
+            turning = torch.rms_norm(turning, [width], None, eps) * head_norms
         turned = torch.addcmul(turning * cos, turning.roll(width // 2, -1), sin)
         query, key = turned.split_with_sizes([heads, key_heads], 1)
         hidden = out(attend(layer, query, key, value).reshape(tokens, -1)).add_(hidden)
-        gate, up = gate_up(rms_norm(hidden, size, second_norm, eps)).chunk(2, 1)
-        mixed: Tensor = down(silu(gate) * up)
+        mixed: Tensor = down(swiglu(gate_up(rms_norm(hidden, second_norm, eps))))
         return mixed.add_(hidden)
 
     return block

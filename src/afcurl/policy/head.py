@@ -7,7 +7,8 @@ from torch import Tensor
 
 from afcurl.policy.frozen import Frozen, freeze
 
-LOGITS_PER_CHUNK = 8_000_000  # 32 MB in fp32, whatever the vocabulary
+LOGITS_PER_CHUNK = 12_000_000  # whatever the vocabulary
+_LOGITS_IN_CPU_CACHE = 500_000
 PREPACKED_UP_TO = 100_000_000  # weights; the packed head is a second copy
 
 
@@ -26,11 +27,8 @@ class Head:
             self.frozen = freeze(matrix, bias, keep_dense=True) if small else Frozen(matrix, bias)
 
     def logits(self, states: Tensor) -> Tensor:
-        """A new tensor in fp32, without a gradient."""
-        if self.frozen is None:
-            return states[:, : self._vocabulary_size].to(torch.float32, copy=True)
-        logits = self.frozen(states).float()
-        return logits.div_(self._softcap).tanh_().mul_(self._softcap) if self._softcap else logits
+        """In fp32, without a gradient."""
+        return self._capped(self._products(states).float())
 
     def logprobs(self, states: Tensor, tokens: Tensor, temperature: float) -> Tensor:
         """log pi of each token at the sampling temperature. Greedy sampling is scored at 1."""
@@ -43,20 +41,33 @@ class Head:
         out: Tensor = _WithSlopes.apply(states, logprobs, slopes)  # type: ignore[no-untyped-call]
         return out
 
+    def _products(self, states: Tensor) -> Tensor:
+        return self.frozen(states) if self.frozen else states[:, : self._vocabulary_size].clone()
+
+    def _capped(self, logits: Tensor) -> Tensor:
+        return logits.div_(self._softcap).tanh_().mul_(self._softcap) if self._softcap else logits
+
     def _chunk(self, states: Tensor, tokens: Tensor, temperature: float, with_slopes: bool) -> tuple[Tensor, Tensor]:
-        logits, tokens = self.logits(states), tokens[:, None]
-        cap_slopes = 1 - (logits / self._softcap).square_() if self._softcap and self.frozen else None
+        products = self._products(states)
+        rows = max(4, _LOGITS_IN_CPU_CACHE // self._vocabulary_size) if states.is_cpu else len(states)
+        blocks = zip(products.split(rows), tokens[:, None].split(rows), strict=True)
+        logprobs = torch.cat([self._block(*block, temperature, with_slopes) for block in blocks])[:, 0]
+        if not with_slopes:
+            return logprobs, states[:0]
+        if self.frozen is None:
+            return logprobs, torch.nn.functional.pad(products, (0, states.shape[1] - products.shape[1])) / -temperature
+        return logprobs, self.frozen.backward(products) / -temperature
+
+    def _block(self, products: Tensor, tokens: Tensor, temperature: float, with_slopes: bool) -> Tensor:
+        """With slopes, `products` is overwritten with the probabilities, less one at the token."""
+        logits = self._capped(products.float())
+        cap_slopes = 1 - (logits / self._softcap).square_() if self._softcap else None
         everything = torch.log_softmax(logits.div_(temperature), -1, out=logits)
         logprobs = everything.gather(1, tokens)
-        if not with_slopes:
-            return logprobs[:, 0], states[:0]
-        excess = everything.exp_().scatter_(1, tokens, logprobs.expm1())  # the probabilities, less one at the token
-        excess = (excess if cap_slopes is None else excess.mul_(cap_slopes)).to(states.dtype)
-        if self.frozen is None:
-            return logprobs[:, 0], torch.nn.functional.pad(
-                excess, (0, states.shape[1] - excess.shape[1])
-            ) / -temperature
-        return logprobs[:, 0], self.frozen.backward(excess) / -temperature
+        if with_slopes:
+            excess = everything.exp_().scatter_(1, tokens, logprobs.expm1())
+            products.copy_(excess if cap_slopes is None else excess.mul_(cap_slopes))
+        return logprobs
 
 
 class _WithSlopes(torch.autograd.Function):

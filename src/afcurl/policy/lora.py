@@ -12,6 +12,8 @@ from afcurl.types import derive_seed
 
 Product = Callable[[Tensor], Tensor]
 
+_ROWS_IN_FP32 = 12  # a CPU's bf16 product takes longer to start than these take in fp32, casts included
+
 
 class Dropout:
     """Keep-masks, each a window at a random place in one pool of Bernoulli draws.
@@ -50,8 +52,9 @@ class Projection:
         """With the adapter as it is now. Sampling calls this once, and the result for every token."""
         frozen, dropout = self.frozen, self._dropout
         scale = self._scale / (1 - dropout.rate) if dropout.is_on else self._scale
-        a = torch.cat([layer.lora_a for layer in self.layers]).to(dtype)
-        b = (torch.block_diag(*(layer.lora_b.T for layer in self.layers)) * scale).to(dtype)
+        exact_a = torch.cat([layer.lora_a for layer in self.layers])
+        exact_b = torch.block_diag(*(layer.lora_b.T for layer in self.layers)) * scale
+        a, b = exact_a.to(dtype), exact_b.to(dtype)
 
         def trained(x: Tensor) -> Tensor:
             masks = [dropout.mask(x, layer.name) for layer in self.layers] if dropout.is_on else []
@@ -60,8 +63,15 @@ class Projection:
 
         if torch.is_grad_enabled():
             return trained
-        down = a.T
-        return lambda x: frozen(x).addmm_(x @ down, b)
+        down, exact_down = a.T, exact_a.T.contiguous()
+        few = _ROWS_IN_FP32 if a.is_cpu and dtype == torch.bfloat16 else 0
+
+        def sampling(x: Tensor) -> Tensor:
+            if len(x) <= few:
+                return frozen(x).add_((x.float() @ exact_down @ exact_b).bfloat16())
+            return frozen(x).addmm_(x @ down, b)
+
+        return sampling
 
 
 class LoraLinear(nn.Module):
@@ -102,28 +112,25 @@ class LoraLinear(nn.Module):
 
 
 class _LoraProduct(torch.autograd.Function):
-    """x W' + (x * mask) A' B, with a mask for each layer's rows of A. Sums are made in place, and x is not copied."""
+    """x W' + (x * mask) A' B, with a mask for each layer's rows of A. Sums are made in place."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, a: Tensor, b: Tensor, frozen: Frozen, masks: list[Tensor]) -> Tensor:
-        if masks:
-            low = torch.cat([(x * mask) @ rows.T for mask, rows in zip(masks, a.chunk(len(masks)), strict=True)], 1)
-        else:
-            low = x @ a.T
+        inputs = [x * mask for mask in masks] or [x]
+        low = torch.cat([part @ rows.T for part, rows in zip(inputs, a.chunk(len(inputs)), strict=True)], 1)
         ctx.frozen, ctx.masks = frozen, masks
-        ctx.save_for_backward(x, a, b, low)
+        ctx.save_for_backward(a, b, low, *inputs)
         return frozen(x).addmm_(low, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None, None]:
-        x, a, b, low = ctx.saved_tensors
-        grad_low, grad_b = grad @ b.T, low.T @ grad
-        grad_x = ctx.frozen.backward(grad) if ctx.needs_input_grad[0] else None
-        if not ctx.masks:
-            return None if grad_x is None else grad_x.addmm_(grad_low, a), grad_low.T @ x, grad_b, None, None
-        grads_a = []
-        for mask, rows, part in zip(ctx.masks, a.chunk(len(ctx.masks)), grad_low.chunk(len(ctx.masks), 1), strict=True):
-            grads_a.append(part.T @ (x * mask))
-            if grad_x is not None:
+        a, b, low, *inputs = ctx.saved_tensors
+        grad_x, grads_low = None, (grad @ b.T).chunk(len(inputs), 1)
+        if ctx.needs_input_grad[0]:
+            grad_x = ctx.frozen.backward(grad)
+            if not ctx.masks:
+                grad_x.addmm_(grads_low[0], a)
+            for mask, rows, part in zip(ctx.masks, a.chunk(len(inputs)), grads_low, strict=False):
                 grad_x.addcmul_(part @ rows, mask)
-        return grad_x, torch.cat(grads_a), grad_b, None, None
+        grad_a = torch.cat([part.T @ x for part, x in zip(grads_low, inputs, strict=True)])
+        return grad_x, grad_a, low.T @ grad, None, None

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import mmap
+import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 import psutil
 import torch
 from torch import Tensor
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def held_bytes(device: torch.device) -> int:
@@ -44,6 +47,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's allocator has an error class of its own."""
     words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(word in str(error) for word in words)
+
+
+def keep_freed() -> None:
+    """glibc gives freed tensors back to the system, and the next layer pays to have their pages faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 1 << 30)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def release_freed(device: torch.device) -> None:
