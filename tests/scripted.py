@@ -3,6 +3,8 @@
 from afcurl.config import load_config
 from afcurl.engine.scheduler import Row
 from afcurl.planning import Work
+from afcurl.progress import Progress
+from afcurl.scoring import attempt
 from afcurl.solver import Solver, chat_for, plan_for
 from afcurl.tasks.task import Task
 
@@ -16,6 +18,10 @@ def solver_for(folder, recipe="default", settings=None, script=None):
     if script:
         solver.sampler = Scripted(solver.chat, script)
     return solver
+
+
+def attempts_of(solver, problems, k):
+    return [one for _, one in sorted(attempt(solver, problems, k, Progress(), ""))]
 
 
 class Scripted:

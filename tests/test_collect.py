@@ -3,11 +3,10 @@
 from collections import Counter
 
 import pytest
-from scripted import solver_for
+from scripted import attempts_of, solver_for
 
 from afcurl.collect import advantages_of, as_sample, collect
-from afcurl.progress import Progress
-from afcurl.scoring import attempt, summarise
+from afcurl.results.attempts import summarise
 from afcurl.types import Problem
 from afcurl.watch import Watch
 
@@ -126,9 +125,9 @@ def test_the_three_accuracies(model_folder):
         model_folder, script=lambda p: rambling(p) if p.endswith("{") else replies[p.partition("?")[2][0]]
     )
     problems = [Problem(f"?{name}", gold) for name, gold in zip("ABCD", ["41", "41", "7", "41"], strict=True)]
-    attempts = attempt(solver, problems, 1, Progress(), "")
+    attempts = attempts_of(solver, problems, 1)
     assert [(one.correct, one.lenient, one.forced) for one in attempts] == [(1, 1, 1), (0, 0, 0), (0, 1, 0), (0, 0, 1)]
-    figures = summarise(attempts, 1)
+    figures = summarise(attempts, 1, 256)
     assert [figures[key] for key in ("accuracy", "lenient_accuracy", "forced_accuracy", "boxed_rate")] == [
         0.25,
         0.5,
@@ -150,7 +149,7 @@ def test_the_three_accuracies(model_folder):
 )
 def test_the_forced_finish_closes_thinking_and_opens_the_tasks_marker(model_folder, region, text, ending, reply):
     solver = solver_for(model_folder, "default", {"region": region}, lambda p: reply if p.endswith(ending) else text)
-    (result,) = attempt(solver, [SUM], 1, Progress(), "")
+    (result,) = attempts_of(solver, [SUM], 1)
     assert (result.correct, result.forced) == (False, True)
     assert (solver.sampler.requests[-1].max_new_tokens, solver.sampler.requests[-1].temperature) == (32, 0)
 
@@ -165,8 +164,8 @@ def test_with_labels_the_forced_answer_is_the_likeliest(model_folder):
         logprobs = solver.policy.model(solver.policy.tensor(start + ending)[None]).logits[0].log_softmax(-1)
         return sum(logprobs[len(start) - 1 + place, token] for place, token in enumerate(ending))
 
-    attempts = attempt(solver, [Problem("Q?", label, labels) for label in labels], 1, Progress(), "")
-    assert [one.problem.answer for one in attempts if one.forced] == [max(labels, key=likelihood)]
+    attempts = attempts_of(solver, [Problem("Q?", label, labels) for label in labels], 1)
+    assert [one.answer for one in attempts if one.forced] == [max(labels, key=likelihood)]
 
 
 @pytest.mark.parametrize(

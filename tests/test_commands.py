@@ -10,11 +10,9 @@ import peft
 import pytest
 import tiny
 import torch
-from scipy.stats import binomtest
 
 import afcurl
 from afcurl.errors import AfcurlError
-from afcurl.stats import wilson_interval
 
 QUICK = ["--batch-size", 3, "--max-new-tokens", 24, "--save-every", 2, "--set", "validation.problems=2"]
 QUICK += ["--set", "runtime.dtype=float32", "--set", "optimizer.lr=0.01", "--set", "lora.dropout=0.1"]
@@ -165,10 +163,3 @@ def test_a_terminal_gets_a_bar(train, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     assert "━" in train("--steps", 1).stderr
-
-
-@pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 30), (200, 200)])
-def test_the_interval_is_wilsons(right, count):
-    assert wilson_interval(right / count, count) == pytest.approx(
-        binomtest(right, count).proportion_ci(method="wilson")
-    )

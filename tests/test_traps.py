@@ -6,15 +6,13 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
-from scripted import solver_for
+from scripted import attempts_of, solver_for
 
 from afcurl.collect import as_sample, collect
 from afcurl.errors import AfcurlError
 from afcurl.loop import make_updater
 from afcurl.policy.chat import Chat
 from afcurl.policy.loading import load_chat
-from afcurl.progress import Progress
-from afcurl.scoring import attempt
 from afcurl.types import Problem
 
 PROBLEM = Problem("How many apples?", "12")
@@ -129,7 +127,7 @@ def test_dropout_is_off_in_sampling_also_after_an_update(model_folder):
 
 def test_no_two_completions_share_a_seed(model_folder):
     solver = solver_for(model_folder, "paper", {"sampling.max_new_tokens": 12})
-    texts = [one.text for one in attempt(solver, [PROBLEM], 6, Progress(), "")]
+    texts = [one.completion for one in attempts_of(solver, [PROBLEM], 6)]
     texts += [rollout.own.text for step in (1, 2) for rollout in collect(solver, [PROBLEM] * 3, step)]
     assert len(set(texts)) == 12
 

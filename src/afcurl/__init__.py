@@ -10,19 +10,23 @@ from afcurl.errors import AfcurlError
 from afcurl.types import Problem
 
 if TYPE_CHECKING:
+    from afcurl.ablation import ablate
     from afcurl.benchmarking import bench
     from afcurl.evaluation import evaluate
     from afcurl.inspection import data, grade
+    from afcurl.reporting import report
     from afcurl.training import train
 
-__all__ = ["AfcurlError", "Problem", "bench", "data", "evaluate", "grade", "train"]
+__all__ = ["AfcurlError", "Problem", "ablate", "bench", "data", "evaluate", "grade", "report", "train"]
 
 # Loaded on first use, so that importing the package does not import torch.
 _HOMES = {
+    "ablate": "ablation",
     "bench": "benchmarking",
     "data": "inspection",
     "evaluate": "evaluation",
     "grade": "inspection",
+    "report": "reporting",
     "train": "training",
 }
 

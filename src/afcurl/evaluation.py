@@ -1,23 +1,22 @@
-"""Measuring models and runs on data sets."""
+"""Measuring models and runs on data sets. All that can be checked without a model is checked first."""
 
-import gc
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from afcurl.config import Config, load_config, override
 from afcurl.errors import AfcurlError
+from afcurl.files import Names, as_names, write_whole
+from afcurl.measuring import Subject, measure
 from afcurl.progress import Progress
+from afcurl.results import tables
+from afcurl.results.store import Store, check_folder
+from afcurl.results.writing import as_csv, write_results
 from afcurl.runs import RunFolder
-from afcurl.tasks.data import load_dataset
-from afcurl.tasks.task import Task
-
-Names = str | PathLike[str] | Sequence[str | PathLike[str]]
-
-
-def as_names(names: Names) -> list[str]:
-    return [fspath(names)] if isinstance(names, str | PathLike) else [fspath(name) for name in names]
+from afcurl.tasks.data import Dataset, load_dataset
+from afcurl.tasks.data.benchmarks import PAPER
 
 
 def evaluate(
@@ -27,50 +26,75 @@ def evaluate(
     k: int = 1,
     limit: int | None = None,
     max_new_tokens: int | None = None,
+    checkpoint: str | int = "last",
+    base: bool = True,
+    recipe: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> list[dict[str, Any]]:
     """One result for each model and data set, in order. A model is a hub id, a model's folder or a run's folder.
 
-    The prompt and the sampling are those of the first run named, or else of the `default` recipe.
+    The prompt and the sampling are those of `recipe`, or else of the first run named, or else of `default`.
+    A run is measured at `checkpoint` ("last", "best" or a step), and with `base` it is compared with its base.
+    Completions and results are saved in `out`, and the same call resumes from there.
     """
-    if k < 1 or (limit is not None and limit < 1):
-        raise AfcurlError("--k and --limit must be 1 or more.")
     names = as_names(models)
+    if not names or not as_names(data):
+        raise AfcurlError("Name at least one model and one data set.")
     runs = {name: run for name in names if (run := RunFolder(Path(name))).exists}
-    changes = {**(settings or {}), **({} if max_new_tokens is None else {"sampling.max_new_tokens": max_new_tokens})}
     first = next(iter(runs.values()), None)
-    # A run's hardware, and its trust in a model's code, do not carry over.
-    shared = override(
-        first.config().model_copy(update={"runtime": Config().runtime}) if first else load_config(), changes
-    )
-    task = Task(shared)
-    datasets = [load_dataset(name, shared, labels=first.labels() if first else ()) for name in as_names(data)]
-    configs = [_config_of(name, runs.get(name), shared) for name in names]
-
-    from afcurl.planning import Work  # after the checks, as these import torch
-    from afcurl.scoring import attempt, summarise
-    from afcurl.solver import Solver, chat_for, plan_for
-
-    results = []
-    chats = [chat_for(config, task) for config in configs]
-    for name, config, chat in zip(names, configs, chats, strict=True):
-        prompts = [problem.prompt for dataset in datasets for problem in dataset.problems[:limit]]
-        longest = len(chat.prompt(max(prompts, key=len))) + config.sampling.max_new_tokens
-        plan = plan_for(config, Work(k * len(prompts), longest, trains=False))
-        solver = Solver(config, task, chat, plan, runs[name].adapter if name in runs else None)
-        for dataset in datasets:
-            attempts = attempt(solver, dataset.problems[:limit], k, progress or Progress(), f"{name} on {dataset.name}")
-            results.append({"model": name, "data": dataset.name, **summarise(attempts, k)})
-        del solver
-        gc.collect()  # a model holds cycles, and must go before the next is loaded
+    if first and recipe is None:
+        # A run's hardware, and its trust in a model's code, do not carry over.
+        shared = first.config().model_copy(update={"runtime": Config().runtime})
+    else:
+        shared = load_config(fspath(recipe or "default"))
+    cap = {} if max_new_tokens is None else {"sampling.max_new_tokens": max_new_tokens}
+    shared = override(shared, {**(settings or {}), **cap})
+    datasets = limited(load_datasets(data, shared, first.labels() if first else ()), k, limit)
+    subjects = [_subject(name, runs.get(name), shared, checkpoint) for name in names]
+    folder = results_folder(models, out)
+    try:
+        for own in (folder, *(run.evaluations for run in runs.values())):
+            check_folder(own)
+        results, stores = measure(subjects, datasets, k, folder, progress or Progress(), base)
+        everyone = tables.with_bases(results)
+        write_results(folder, results, [*tables.of_evaluation(results), tables.by_budget(everyone)])
+        _write_completions(folder, everyone, stores)
+    except OSError as error:
+        raise AfcurlError(f"The evaluation cannot be saved: {error}. The same command resumes it.") from error
     return results
 
 
-def _config_of(name: str, run: RunFolder | None, shared: Config) -> Config:
+def results_folder(models: Names, out: str | PathLike[str] | None) -> Path:
+    runs = (run for name in as_names(models) if (run := RunFolder(Path(name))).exists)
+    return Path(out) if out is not None else next((run.evaluations for run in runs), Path("afcurl-eval"))
+
+
+def load_datasets(data: Names, config: Config, labels: Sequence[str]) -> list[Dataset]:
+    """`paper` stands for the paper's ten benchmarks."""
+    groups = (PAPER if name.lower() == "paper" and not Path(name).is_file() else [name] for name in as_names(data))
+    return [load_dataset(name, config, labels=labels) for group in groups for name in group]
+
+
+def limited(datasets: Sequence[Dataset], k: int, limit: int | None) -> list[Dataset]:
+    if k < 1 or (limit is not None and limit < 1):
+        raise AfcurlError("--k and --limit must be 1 or more.")
+    return [replace(dataset, problems=dataset.problems[:limit]) for dataset in datasets]
+
+
+def _subject(name: str, run: RunFolder | None, shared: Config, checkpoint: str | int) -> Subject:
     if run is None:
-        return override(shared, {"model": name})
-    if not run.adapter.is_dir():
-        raise AfcurlError(f"The run {name} has no adapter yet. Resume it with the command that started it.")
+        return Subject(name, override(shared, {"model": name}))
     own = run.config()
-    return shared.model_copy(update={"model": own.model, "lora": own.lora})
+    return Subject(name, shared.model_copy(update={"model": own.model, "lora": own.lora}), run, *run.chosen(checkpoint))
+
+
+def _write_completions(folder: Path, results: Sequence[tables.Result], stores: Mapping[str, Store]) -> None:
+    records = [
+        {"model": result["model"], "data": result["data"], "problem": number // result["k"] + 1}
+        | {key: value for key, value in asdict(one).items() if not isinstance(value, list)}
+        for result in results
+        for number, one in enumerate(stores[result["completions"]].in_order())
+    ]
+    write_whole(folder / "completions.csv", "\ufeff" + as_csv(records))  # the mark tells Excel that it is UTF-8

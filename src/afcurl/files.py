@@ -1,9 +1,38 @@
-"""Reading a user's text file."""
+"""Reading and writing text."""
 
 import json
+import re
+from collections.abc import Iterator, Sequence
+from os import PathLike, fspath
 from pathlib import Path
 
 from afcurl.errors import AfcurlError
+
+Names = str | PathLike[str] | Sequence[str | PathLike[str]]
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_names(names: Names) -> list[str]:
+    return [fspath(names)] if isinstance(names, str | PathLike) else [fspath(name) for name in names]
+
+
+def printable(text: str) -> str:
+    """Text from a file or a model must not steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """The file is replaced in one move, or not at all."""
+    partial = path.with_name(path.name + ".partial")
+    partial.write_bytes(text.encode(errors="backslashreplace"))
+    partial.replace(path)
+
+
+def whole_lines(path: Path) -> Iterator[bytes]:
+    """Of a log, whose last line may be half written."""
+    with path.open("rb") as log:
+        yield from (line for line in log if line.endswith(b"\n"))
 
 
 def read_text(path: Path) -> str:

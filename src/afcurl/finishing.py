@@ -61,10 +61,13 @@ def forced(solver: Solver, cases: Sequence[tuple[Problem, Completion]]) -> list[
     return [answers.get(index) for index in range(len(cases))]
 
 
+def is_thinking(text: str) -> bool:
+    return text.rfind("<think>") > text.rfind("</think>")
+
+
 def _cue(solver: Solver, so_far: Tokens) -> str:
     """The task's cue, after closing any thinking that the template or the model left open."""
-    text = solver.chat.decode(so_far)
-    return ("\n</think>" if text.rfind("<think>") > text.rfind("</think>") else "") + solver.task.region.cue
+    return ("\n</think>" if is_thinking(solver.chat.decode(so_far)) else "") + solver.task.region.cue
 
 
 def _ending(solver: Solver, so_far: Tokens, answer: str) -> Tokens:

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from math import isfinite
 from statistics import fmean
 from time import perf_counter
 from typing import Any
 
 from afcurl import objective
+from afcurl.board import board
 from afcurl.collect import Rollout, advantages_of, as_sample, collect, phase_at
 from afcurl.config import Config
 from afcurl.errors import AfcurlError
@@ -16,8 +17,9 @@ from afcurl.planning import Work
 from afcurl.policy.chat import Chat
 from afcurl.policy.memory import is_out_of_memory
 from afcurl.progress import Progress
+from afcurl.results.attempts import summarise
 from afcurl.runs import RunFolder, State
-from afcurl.scoring import attempt, summarise
+from afcurl.scoring import attempt
 from afcurl.solver import Solver, chat_for, plan_for
 from afcurl.tasks.splits import Splits, batch_at
 from afcurl.tasks.task import Task
@@ -40,35 +42,39 @@ def run_steps(config: Config, task: Task, splits: Splits, run: RunFolder, progre
         log.info("Resuming after step %d.", state.step)
     run.begin(config, splits.fingerprint(), splits.labels, solver.plan, state)
 
-    def validate(step: int) -> None:
-        if splits.dev:
-            run.append("validation", [_validation(solver, splits.dev, step, progress)])
+    with board(run.path / "tensorboard" if config.log.tensorboard else None, state.step + bool(checkpoint)) as show:
 
-    if not checkpoint:
-        validate(0)
-        run.save_checkpoint(0, state.baseline, updater.save)
-    baseline, watch = state.baseline, Watch(config)
-    progress.begin("Training", config.steps, state.step)
-    for step in range(state.step + 1, config.steps + 1):
-        started = perf_counter()
-        rollouts = collect(solver, batch_at(step, problems, config), step)
-        advantages = advantages_of(solver, rollouts, baseline)
-        samples = [as_sample(solver, *pair) for pair in zip(rollouts, advantages, strict=True)]
-        update = update_within_memory(solver, updater, samples, derive_seed(config.seed, step, "dropout"))
-        if not update.applied:
-            log.warning("Step %d: the gradient is not finite, so it was skipped. Try runtime.dtype=float32.", step)
-        baseline = objective.moved_average(baseline, [rollout.reward for rollout in rollouts], config.baseline.rate)
+        def validate(step: int) -> None:
+            if splits.dev:
+                run.append("validation", [record := _validation(solver, splits.dev, step, progress)])
+                show("validation", record)
 
-        metrics = _metrics(step, config, rollouts, update) | {"seconds": perf_counter() - started}
-        run.append("rollouts", (_record(step, *pair) for pair in zip(rollouts, advantages, strict=True)))
-        run.append("metrics", [metrics])
-        progress.advance("Training", metrics)
-        watch.see(step, rollouts)
-        if _is_due(step, config.validation.every, config):
-            validate(step)
-        if _is_due(step, config.save_every, config):
-            run.keep_plan(solver.plan)
-            run.save_checkpoint(step, baseline, updater.save)
+        if not checkpoint:
+            validate(0)
+            run.save_checkpoint(0, state.baseline, updater.save)
+        baseline, watch = state.baseline, Watch(config)
+        progress.begin("Training", config.steps, state.step)
+        for step in range(state.step + 1, config.steps + 1):
+            started = perf_counter()
+            rollouts = collect(solver, batch_at(step, problems, config), step)
+            advantages = advantages_of(solver, rollouts, baseline)
+            samples = [as_sample(solver, *pair) for pair in zip(rollouts, advantages, strict=True)]
+            update = update_within_memory(solver, updater, samples, derive_seed(config.seed, step, "dropout"))
+            if not update.applied:
+                log.warning("Step %d: the gradient is not finite, so it was skipped. Try runtime.dtype=float32.", step)
+            baseline = objective.moved_average(baseline, [rollout.reward for rollout in rollouts], config.baseline.rate)
+
+            metrics = _metrics(step, config, rollouts, update) | {"seconds": perf_counter() - started}
+            run.append("rollouts", (_record(step, *pair) for pair in zip(rollouts, advantages, strict=True)))
+            run.append("metrics", [metrics])
+            show("train", metrics)
+            progress.advance("Training", metrics)
+            watch.see(step, rollouts)
+            if validated := _is_due(step, config.validation.every, config):
+                validate(step)
+            if _is_due(step, config.save_every, config) or (validated and run.best_step() == step):
+                run.keep_plan(solver.plan)
+                run.save_checkpoint(step, baseline, updater.save)
 
 
 def make_updater(solver: Solver) -> Updater:
@@ -113,13 +119,10 @@ def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[l
 
 
 def _validation(solver: Solver, problems: Sequence[Problem], step: int, progress: Progress) -> dict[str, Any]:
-    attempts = attempt(solver, problems, 1, progress, f"Validating step {step}")
-    completions = [
-        {"prompt": one.problem.prompt, "answer": one.problem.answer, "completion": one.text, "tokens": one.tokens}
-        | {"extracted": one.extracted, "correct": one.correct, "lenient": one.lenient, "forced": one.forced}
-        for one in attempts
-    ]
-    return {"step": step, **summarise(attempts, 1), "completions": completions}
+    numbered = dict(attempt(solver, problems, 1, progress, f"Validating step {step}"))
+    attempts = [numbered[number] for number in sorted(numbered)]
+    scores = summarise(attempts, 1, solver.config.sampling.max_new_tokens)
+    return {"step": step, **scores, "completions": [asdict(one) for one in attempts]}
 
 
 def _metrics(step: int, config: Config, rollouts: Sequence[Rollout], update: Update) -> dict[str, Any]:

@@ -1,87 +1,80 @@
-"""A model's three accuracies on a set of problems."""
+"""Sampling and grading the attempts from which a model's scores come."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import Any
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from afcurl.finishing import forced
+from afcurl.finishing import forced, is_thinking
 from afcurl.progress import Progress
+from afcurl.results.attempts import Attempt, budgets
 from afcurl.solver import Solver
-from afcurl.stats import wilson_interval
-from afcurl.types import Completion, Problem, derive_seed
+from afcurl.types import Completion, Grade, Problem, derive_seed
 
-_PER_ROUND = 256  # bounds the tokens held at once
-
-
-@dataclass(frozen=True)
-class Attempt:
-    problem: Problem
-    text: str
-    tokens: int
-    finished: bool
-    extracted: str | None
-    correct: bool
-    lenient: bool
-    forced: bool
+_SLOT_FILLS_PER_ROUND = 4  # an unmarked completion waits for its forced answer until the round ends
 
 
-def attempt(solver: Solver, problems: Sequence[Problem], k: int, progress: Progress, label: str) -> list[Attempt]:
-    """`k` attempts at each problem, in order. A problem's random streams are the same for every model."""
-    cases = [
-        (problem, derive_seed(solver.config.seed, "eval", problem.prompt, n)) for problem in problems for n in range(k)
-    ]
-    progress.begin(label, len(cases))
-    attempts: list[Attempt] = []
-    for start in range(0, len(cases), _PER_ROUND):
-        attempts += _round(solver, *zip(*cases[start : start + _PER_ROUND], strict=True), progress, label)  # type: ignore[call-arg, arg-type]
-    return attempts
-
-
-def summarise(attempts: Sequence[Attempt], k: int) -> dict[str, Any]:
-    accuracy, problems = fmean(one.correct for one in attempts), len(attempts) // k
-    # Attempts at one problem are not independent, so the interval counts problems.
-    low, high = wilson_interval(accuracy, problems)
-    return {
-        "problems": problems,
-        "k": k,
-        "accuracy": accuracy,
-        "accuracy_low": low,
-        "accuracy_high": high,
-        "lenient_accuracy": fmean(one.lenient for one in attempts),
-        "forced_accuracy": fmean(one.forced for one in attempts),
-        "guess_accuracy": max(Counter(one.problem.answer for one in attempts).values()) / len(attempts),
-        "boxed_rate": fmean(one.extracted is not None for one in attempts),
-        "finished_rate": fmean(one.finished for one in attempts),
-        "mean_chars": fmean(len(one.text) for one in attempts),
-        "mean_tokens": fmean(one.tokens for one in attempts),
-    }
+def attempt(
+    solver: Solver, problems: Sequence[Problem], k: int, progress: Progress, label: str, done: Container[int] = ()
+) -> Iterator[tuple[int, Attempt]]:
+    """`k` attempts at each problem, with their numbers. A problem's random streams are the same for every model."""
+    numbers = [number for number in range(k * len(problems)) if number not in done]
+    progress.begin(label, k * len(problems), k * len(problems) - len(numbers))
+    size = _SLOT_FILLS_PER_ROUND * solver.plan.slots
+    for start in range(0, len(numbers), size):
+        yield from _round(solver, {n: problems[n // k] for n in numbers[start : start + size]}, k, progress, label)
 
 
 def _round(
-    solver: Solver, problems: Sequence[Problem], seeds: Sequence[int], progress: Progress, label: str
-) -> list[Attempt]:
-    attempts: dict[int, Attempt] = {}
-    unmarked: dict[int, tuple[Problem, Completion]] = {}
-    for index, completion, grade in solver.graded(problems, seeds):
-        problem, text = problems[index], completion.text
-        lenient = grade.correct if grade.boxed else solver.task.is_right_unmarked(problem, text)
-        attempts[index] = Attempt(
-            problem,
-            text,
-            len(completion.tokens),
-            completion.finished,
-            grade.extracted,
-            grade.correct,
-            lenient,
-            grade.correct,
-        )
-        if not grade.boxed:
-            unmarked[index] = problem, completion
+    solver: Solver, problems: Mapping[int, Problem], k: int, progress: Progress, label: str
+) -> Iterator[tuple[int, Attempt]]:
+    numbers, task = list(problems), solver.task
+    seeds = [derive_seed(solver.config.seed, "eval", problems[number].prompt, number % k) for number in numbers]
+    unmarked: dict[int, tuple[Completion, Attempt]] = {}
+    for index, completion, grade in solver.graded(list(problems.values()), seeds):
+        one = _attempt(solver, problems[numbers[index]], completion, grade)
+        if grade.boxed:
+            yield numbers[index], one
+        else:
+            unmarked[numbers[index]] = completion, one
         progress.advance(label)
-    for index, answer in zip(unmarked, forced(solver, list(unmarked.values())), strict=True):
-        if answer is not None:
-            right = solver.task.is_right(problems[index], answer, attempts[index].text)
-            attempts[index] = replace(attempts[index], forced=right)
-    return [attempts[index] for index in range(len(problems))]
+    answers = forced(solver, [(problems[number], completion) for number, (completion, _) in unmarked.items()])
+    for (number, (_, one)), answer in zip(unmarked.items(), answers, strict=True):
+        right = answer is not None and task.is_right(problems[number], answer, one.completion)
+        yield number, replace(one, forced=right)
+
+
+def _attempt(solver: Solver, problem: Problem, completion: Completion, grade: Grade) -> Attempt:
+    text = completion.text
+    thought, closed, _ = text.partition("</think>")
+    thinks = closed or is_thinking(solver.chat.decode(completion.prompt) + text)
+    return Attempt(
+        problem.prompt,
+        problem.answer,
+        text,
+        len(completion.tokens),
+        completion.finished,
+        grade.extracted,
+        grade.correct,
+        lenient=grade.correct if grade.boxed else solver.task.is_right_unmarked(problem, text),
+        forced=grade.correct,
+        think_chars=len(thought) if thinks else 0,
+        regions=[[span.start, span.end] for span in solver.task.spans(problem, completion)],
+        correct_within=_correct_within(solver, problem, completion, grade),
+    )
+
+
+def _correct_within(solver: Solver, problem: Problem, completion: Completion, grade: Grade) -> list[int]:
+    """A smaller budget would have sampled the same tokens, and stopped. The same answers are graded once."""
+
+    def answers(of: Completion) -> tuple[object, ...]:
+        return tuple(span for span in solver.task.spans(problem, of) if span.answer is not None)
+
+    verdicts, within = {answers(completion): grade.correct}, []
+    for budget in budgets(solver.config.sampling.max_new_tokens):
+        cut = completion
+        if budget < len(completion.tokens):
+            cut = Completion(solver.chat.decode(completion.tokens[:budget]), finished=False)
+        if (given := answers(cut)) not in verdicts:
+            verdicts[given] = solver.task.grade(problem, cut).correct
+        if verdicts[given]:
+            within.append(budget)
+    return within

@@ -29,6 +29,7 @@ def chat_for(config: Config, task: Task) -> Chat:
 def plan_for(config: Config, work: Work, stored: Plan | None = None) -> Plan:
     """Reads no weights. A run's `stored` plan is kept while it fits, as other sizes would round differently."""
     device = choose_device(config.runtime.device)
+    release_freed(device)  # of a model that was loaded before
     if stored and stored.estimate_gb * GB <= budget_of(config, device):
         return stored
     if stored:

@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from afcurl.config import Config, load_config, override
 from afcurl.errors import AfcurlError
-from afcurl.evaluation import Names, as_names
+from afcurl.files import Names, as_names
 from afcurl.progress import Progress
 from afcurl.runs import RunFolder
-from afcurl.tasks.splits import load_splits
+from afcurl.tasks.splits import Splits, load_splits
 from afcurl.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -59,10 +60,12 @@ def train(
         "seed": seed,
     }
     config = load_config(fspath(recipe), {**(settings or {}), **{k: v for k, v in given.items() if v is not None}})
+    return train_with(config, load_splits(config), RunFolder(Path(out)), progress or Progress())
+
+
+def train_with(config: Config, splits: Splits, run: RunFolder, progress: Progress) -> TrainResult:
     _check_sense(config)
-    task, splits = Task(config), load_splits(config)
-    config = override(config, _absolute_paths(config))
-    run = RunFolder(Path(out))
+    task, config, out = Task(config), with_absolute_paths(config), run.path
     run.check(config, splits.fingerprint())
     checkpoint = run.last_checkpoint()
     try:
@@ -72,15 +75,17 @@ def train(
         else:
             from afcurl.loop import run_steps  # after the checks, as it imports torch
 
-            run_steps(config, task, splits, run, progress or Progress())
+            run_steps(config, task, splits, run, progress)
     except OSError as error:
         raise AfcurlError(f"The run cannot be written to {out}: {error}. The same command resumes it.") from error
-    validations = run.records("validation")
+    validations = list(run.records("validation"))
     before, after = (validations[0], validations[-1]) if validations else (None, None)
     return TrainResult(run.path, run.adapter, max(config.steps, checkpoint[1].step if checkpoint else 0), before, after)
 
 
 def _check_sense(config: Config) -> None:
+    if config.log.tensorboard and not find_spec("tensorboard"):
+        raise AfcurlError("log.tensorboard needs the tensorboard package: pip install tensorboard")
     if config.baseline.kind == "batch" and config.batch_size == 1:
         log.warning("At batch size 1 the batch's mean is the reward itself. Using the moving average as the baseline.")
     if config.region.kind != "boxed" and "\\boxed" in config.prompt.system:
@@ -89,7 +94,7 @@ def _check_sense(config: Config) -> None:
         )
 
 
-def _absolute_paths(config: Config) -> dict[str, Any]:
+def with_absolute_paths(config: Config) -> Config:
     """So that the stored settings work from any folder."""
 
     def absolute(name: str, exists: bool) -> str:
@@ -99,7 +104,7 @@ def _absolute_paths(config: Config) -> dict[str, Any]:
         file, colon, function = name.rpartition(":")
         return absolute(file, bool(file)) + colon + function
 
-    return {
+    paths = {
         "model": absolute(config.model, Path(config.model).is_dir()),
         "data": [absolute(name, Path(name).is_file()) for name in config.data],
         "dev": absolute(config.dev, Path(config.dev).is_file()),
@@ -107,3 +112,4 @@ def _absolute_paths(config: Config) -> dict[str, Any]:
         "grader.function": function(config.grader.function),
         "region.function": function(config.region.function),
     }
+    return override(config, paths)

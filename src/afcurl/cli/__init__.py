@@ -10,6 +10,8 @@ import afcurl
 from afcurl.cli import tables
 from afcurl.cli.terminal import print_json, say, working
 from afcurl.config import parse_setting
+from afcurl.errors import AfcurlError
+from afcurl.evaluation import results_folder
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -18,6 +20,13 @@ _RECIPE = "paper, default, demo, or a TOML file."
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting. Repeats.")]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON Lines to standard output, and nothing else.")]
 Recipe = Annotated[str, typer.Option(help=f"Take the settings from {_RECIPE}")]
+Model = Annotated[str | None, typer.Option(help="A hub id or a model's folder.")]
+TrainingData = Annotated[list[str] | None, typer.Option(help=f"{_DATA} Repeats.")]
+Dev = Annotated[str | None, typer.Option(help="Problems for validation. Default: held out of --data.")]
+Steps = Annotated[int | None, typer.Option(help="Optimiser steps.")]
+BatchSize = Annotated[int | None, typer.Option(help="Problems in a step.")]
+K = Annotated[int, typer.Option(help="Completions for each problem.")]
+Limit = Annotated[int | None, typer.Option(help="Measure on the first N problems.")]
 MaxNewTokens = Annotated[int | None, typer.Option(help="The longest completion.")]
 
 
@@ -37,12 +46,12 @@ def _root(
 @app.command()
 def train(
     recipe: Annotated[str, typer.Argument(help=_RECIPE)] = "default",
-    model: Annotated[str | None, typer.Option(help="A hub id or a model's folder.")] = None,
-    data: Annotated[list[str] | None, typer.Option(help=f"{_DATA} Repeats.")] = None,
-    dev: Annotated[str | None, typer.Option(help="Problems for validation. Default: held out of --data.")] = None,
+    model: Model = None,
+    data: TrainingData = None,
+    dev: Dev = None,
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("run"),
-    steps: Annotated[int | None, typer.Option(help="Optimiser steps.")] = None,
-    batch_size: Annotated[int | None, typer.Option(help="Problems in a step.")] = None,
+    steps: Steps = None,
+    batch_size: BatchSize = None,
     max_new_tokens: MaxNewTokens = None,
     save_every: Annotated[int | None, typer.Option(help="Steps between checkpoints.")] = None,
     seed: Annotated[int | None, typer.Option(help="Decides every random draw.")] = None,
@@ -70,19 +79,88 @@ def train(
 @app.command("eval")
 def evaluate(
     models: Annotated[list[str], typer.Argument(metavar="MODEL_OR_RUN...", help="Hub ids, model folders or runs.")],
-    data: Annotated[list[str], typer.Option(help=f"{_DATA} Repeats.")],
-    k: Annotated[int, typer.Option(help="Completions for each problem.")] = 1,
-    limit: Annotated[int | None, typer.Option(help="Take the first N problems.")] = None,
+    data: Annotated[list[str], typer.Option(help=f"{_DATA} `paper` is its ten benchmarks. Repeats.")],
+    k: K = 1,
+    limit: Limit = None,
     max_new_tokens: MaxNewTokens = None,
+    checkpoint: Annotated[str, typer.Option(help="Of each run: last, best or a step.")] = "last",
+    base: Annotated[bool, typer.Option(help="Also measure each run's base, and compare.")] = True,
+    recipe: Annotated[str | None, typer.Option(help=f"Take the prompt and sampling from {_RECIPE}")] = None,
+    out: Annotated[Path | None, typer.Option(help="For the results. Default: RUN/eval, or afcurl-eval.")] = None,
     settings: Settings = None,
     json: Json = False,
 ) -> None:
-    """Measure models and runs, all with the prompt and sampling of the first run named."""
+    """Measure models and runs, all with the prompt and sampling of the first run named. The same command resumes."""
     with working() as progress:
         results = afcurl.evaluate(
-            models, data, k=k, limit=limit, max_new_tokens=max_new_tokens, settings=_parsed(settings), progress=progress
+            models,
+            data,
+            k=k,
+            limit=limit,
+            max_new_tokens=max_new_tokens,
+            checkpoint=checkpoint,
+            base=base,
+            recipe=recipe,
+            out=out,
+            settings=_parsed(settings),
+            progress=progress,
         )
-    print_json(results) if json else say(*tables.evaluation(results))
+    print_json(results) if json else say(*tables.evaluation(results, results_folder(models, out)))
+
+
+@app.command()
+def ablate(
+    recipe: Annotated[str, typer.Argument(help=_RECIPE)] = "paper",
+    model: Model = None,
+    data: TrainingData = None,
+    dev: Dev = None,
+    test: Annotated[list[str] | None, typer.Option(help="Measure on this, not on the dev problems. Repeats.")] = None,
+    out: Annotated[Path, typer.Option(help="For the runs and the results.")] = Path("ablation"),
+    seeds: Annotated[int, typer.Option(help="Runs of each arm.")] = 3,
+    arm: Annotated[
+        list[str] | None, typer.Option(metavar="NAME:KEY=VALUE", help="A setting of an arm of your own. Repeats.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only these arms. Repeats.")] = None,
+    steps: Steps = None,
+    batch_size: BatchSize = None,
+    max_new_tokens: MaxNewTokens = None,
+    k: K = 1,
+    limit: Limit = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Compare plain, answer-only, curriculum-only and full training over seeds. The same command resumes."""
+    with working() as progress:
+        results = afcurl.ablate(
+            recipe,
+            model=model,
+            data=data or None,
+            dev=dev,
+            test=test or None,
+            out=out,
+            seeds=seeds,
+            arms=_arms(arm or []),
+            only=only,
+            steps=steps,
+            batch_size=batch_size,
+            max_new_tokens=max_new_tokens,
+            k=k,
+            limit=limit,
+            settings=_parsed(settings),
+            progress=progress,
+        )
+    print_json(results) if json else say(*tables.ablation(results, out))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs' folders.")],
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
+) -> None:
+    """Write one page that says what training did. It works offline."""
+    with working():
+        page = afcurl.report(runs, out=out)
+    say(f"The report is in {page}.")
 
 
 @app.command("data")
@@ -142,6 +220,16 @@ def bench(
 
 def _parsed(settings: list[str] | None) -> dict[str, Any]:
     return dict(map(parse_setting, settings or []))
+
+
+def _arms(texts: list[str]) -> dict[str, dict[str, Any]]:
+    arms: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        name, _, setting = text.partition(":")
+        if "=" not in setting:
+            raise AfcurlError(f"--arm takes NAME:KEY=VALUE, such as fast:optimizer.lr=1e-3, but was given '{text}'.")
+        arms.setdefault(name.strip(), {}).update(_parsed([setting]))
+    return arms
 
 
 def main() -> None:

@@ -2,13 +2,17 @@
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 
-from afcurl.cli.terminal import printable
+from afcurl.files import printable
+from afcurl.results import tables
+from afcurl.results.attempts import Attempt, by_problem
+from afcurl.results.comparison import compare, headline, reasons
 from afcurl.runs import RunFolder
 from afcurl.tasks.builtin import TASKS
 from afcurl.tasks.data import Dataset
@@ -16,43 +20,55 @@ from afcurl.training import TrainResult
 
 _SAMPLES = 3
 _SHOWN_GRADES = 20
-_ACCURACIES = (
-    "Accuracy needs a marked answer. Lenient also reads an unmarked one, and forced makes the model give one.\n"
-    "The higher of a base model's two is its control: only a gain over that is skill, not format."
-)
 
 
 def training(result: TrainResult) -> list[RenderableType]:
     parts: list[RenderableType] = []
+    run = RunFolder(result.out)
     if (before := result.before) and (after := result.after):
-        pairs = list(zip(before["completions"], after["completions"], strict=True))
-        samples = list({old["answer"]: (old, new) for old, new in reversed(pairs)}.values())[-_SAMPLES:]
-        control = max(before["lenient_accuracy"], before["forced_accuracy"])
+        old, new = ([Attempt(**one) for one in record["completions"]] for record in (before, after))
+        samples = list({pair[0].answer: pair for pair in reversed(list(zip(old, new, strict=True)))}.values())
+        comparison = compare(by_problem(new, 1), by_problem(old, 1))
+        columns = [("Before", before), (f"After step {after['step']}", after)]
         parts += [
             _table(
                 ["Question", "Gold", "Before", "After"],
-                [
-                    [_ends(old["prompt"]), old["answer"], _ends(old["completion"]), _ends(new["completion"])]
-                    for old, new in samples
-                ],
+                [[_ends(a.prompt), a.answer, _ends(a.completion), _ends(b.completion)] for a, b in samples[-_SAMPLES:]],
             ),
-            _scores(f"{after['problems']} dev problems", {"Before": before, f"After step {after['step']}": after}),
-            _ACCURACIES,
-            f"The control is {control:.1%}. Guessing the commonest answer scores {after['guess_accuracy']:.1%}.\n",
+            drawn(tables.scores(f"{after['problems']} dev problems", columns)),
+            tables.ACCURACIES,
+            f"Guessing the commonest answer scores {after['guess_accuracy']:.1%}.\n",
+            _verdict("", comparison),
         ]
-    config = RunFolder(result.out).config()
+        if (best := run.best_step()) not in (None, 0, after["step"]):
+            parts.append(f"Step {best} validated best. `eval --checkpoint best` measures it.")
+    config = run.config()
     task = config.data[0].partition(":")[0]
     test = config.test[0] if config.test else task if task in (*TASKS, "gsm8k") else config.dev or "YOUR_TEST_FILE"
-    command = shlex.join(["afcurl", "eval", config.model, str(result.out), "--data", test, "--limit", "200"])
+    command = shlex.join(["afcurl", "eval", str(result.out), "--data", test, "--limit", "200"])
     return [*parts, f"The adapter is in {result.adapter}. Next, measure it beside its base:\n  {command}"]
 
 
-def evaluation(results: Sequence[Mapping[str, Any]]) -> list[RenderableType]:
-    parts: list[RenderableType] = []
-    for name in dict.fromkeys(result["data"] for result in results):
-        on_data = [result for result in results if result["data"] == name]
-        parts.append(_scores(f"{name}, {on_data[0]['problems']} problems", {r["model"]: r for r in on_data}))
-    return [*parts, _ACCURACIES]
+def evaluation(results: Sequence[Mapping[str, Any]], folder: Path) -> list[RenderableType]:
+    everyone, parts = tables.with_bases(results), list[RenderableType]()
+    if len({result["data"] for result in results}) == 1:
+        title = f"{results[0]['data']}, {results[0]['problems']} problems"
+        parts += [drawn(tables.scores(title, [(result["model"], result) for result in everyone]))]
+        parts += [drawn(_turned(tables.behaviour(everyone))), tables.ACCURACIES + "\n"]
+        parts += [_verdict(f"{r['model']}, step {r['step']}. ", r) for r in results if "verdict" in r]
+    else:
+        across = tables.of_evaluation(results)
+        parts += [*(drawn(_turned(t) if t.header[1] != "Data" else t) for t in across), tables.ACCURACIES]
+    parts.append(f"The results and every completion are in {folder}.")
+    if runs := list(dict.fromkeys(result["model"] for result in results if "step" in result)):
+        parts.append(
+            f"Next, read them on one page:\n  {shlex.join(['afcurl', 'report', *runs, '--out', 'report.html'])}"
+        )
+    return parts
+
+
+def ablation(results: Sequence[Mapping[str, Any]], folder: Path) -> list[RenderableType]:
+    return [*map(drawn, tables.of_ablation(results)), tables.ACCURACIES, f"The runs and the results are in {folder}."]
 
 
 def dataset(data: Dataset) -> list[RenderableType]:
@@ -107,18 +123,19 @@ def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
     return [table, "Every rate counts sampled tokens only."]
 
 
-def _scores(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
-    lines = {
-        "Accuracy": "{accuracy:.1%}",
-        "  95% interval": "{accuracy_low:.1%} to {accuracy_high:.1%}",
-        "Lenient accuracy": "{lenient_accuracy:.1%}",
-        "Forced accuracy": "{forced_accuracy:.1%}",
-        "Boxed": "{boxed_rate:.1%}",
-        "Finished": "{finished_rate:.1%}",
-        "Mean tokens": "{mean_tokens:.1f}",
-        "Mean characters": "{mean_chars:.1f}",
-    }
-    return _table([title, *columns], [[name, *map(form.format_map, columns.values())] for name, form in lines.items()])
+def _verdict(subject: str, comparison: Mapping[str, Any]) -> str:
+    return "\n  ".join([subject + headline(comparison), *reasons(comparison)]) + "\n"
+
+
+def _turned(table: tables.Table) -> tables.Table:
+    """A terminal has more lines than columns."""
+    header, *rows = zip(table.header, *table.rows, strict=True)
+    return tables.Table(table.title, ["", *header[1:]], rows)
+
+
+def drawn(table: tables.Table) -> RenderableType:
+    body = _table(table.header, table.rows)
+    return Group(printable(table.title), body) if table.title else body
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:

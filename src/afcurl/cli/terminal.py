@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, redirect_stdout
@@ -16,15 +15,10 @@ import typer
 from rich.console import Console, RenderableType
 
 from afcurl.errors import AfcurlError
+from afcurl.files import printable
 from afcurl.progress import Progress
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 15
-
-
-def printable(text: str) -> str:
-    """Text from a file or a model must not steer the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(*parts: RenderableType) -> None:

@@ -77,6 +77,11 @@ class Lora(Section):
 class Validation(Section):
     every: Count = 100
     problems: Positive = 15
+    held_out: Count = 0
+
+
+class Log(Section):
+    tensorboard: bool = False
 
 
 class Runtime(Section):
@@ -188,3 +193,4 @@ class Config(Section):
     grader: Grading = Grading()
     guide: Guide = Guide()
     reward: Reward = Reward()
+    log: Log = Log()

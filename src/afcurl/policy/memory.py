@@ -12,6 +12,7 @@ import psutil
 import torch
 from torch import Tensor
 
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -51,7 +52,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def keep_freed() -> None:
     """glibc gives freed tensors back to the system, and the next layer pays to have their pages faulted in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if _HAS_GLIBC:
         for option, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 1 << 30)):
             ctypes.CDLL(None).mallopt(option, value)
 
@@ -60,6 +61,8 @@ def release_freed(device: torch.device) -> None:
     gc.collect()
     if device.type == "cuda":
         torch.cuda.empty_cache()
+    elif _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class MappedWeights:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import tomli_w
 from afcurl.config import Config, load_config
 from afcurl.config.loading import flatten
 from afcurl.errors import AfcurlError
+from afcurl.files import whole_lines, write_whole
 from afcurl.types import Plan
 
 FORMAT_VERSION = 1
@@ -19,7 +20,7 @@ LOGS = ("metrics", "rollouts", "validation")
 
 # These may change when a run is resumed. The data is compared by its content instead.
 _PLANNED_FROM = ("runtime.device", "runtime.memory_gb", "runtime.slots", "runtime.micro_batch_tokens")
-_FREE = ("steps", "save_every", "data", "dev", "test", *_PLANNED_FROM)
+_FREE = ("steps", "save_every", "data", "dev", "test", "log.tensorboard", *_PLANNED_FROM)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.adapter = path / "adapter"
+        self.evaluations = path / "eval"
 
     @property
     def exists(self) -> bool:
@@ -56,7 +58,7 @@ class RunFolder:
 
     def keep_plan(self, plan: Plan) -> None:
         if (header := self._header()).get("plan") != asdict(plan):
-            _write(self.path / "run.json", json.dumps(header | {"plan": asdict(plan)}) + "\n")
+            write_whole(self.path / "run.json", json.dumps(header | {"plan": asdict(plan)}) + "\n")
 
     def check(self, config: Config, fingerprint: str) -> None:
         """Refuse a folder that holds anything but this same run."""
@@ -80,9 +82,9 @@ class RunFolder:
     def begin(self, config: Config, fingerprint: str, labels: Sequence[str], plan: Plan, state: State) -> None:
         """Write the settings, and drop what was logged after the checkpoint, as those steps will be taken again."""
         self.path.mkdir(parents=True, exist_ok=True)
-        _write(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
+        write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
         header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels, "plan": asdict(plan)}
-        _write(self.path / "run.json", json.dumps(header) + "\n")
+        write_whole(self.path / "run.json", json.dumps(header) + "\n")
         for name in LOGS:
             with self._log(name).open("ab") as log:
                 log.truncate(min(log.tell(), state.log_bytes.get(name, 0)))
@@ -91,15 +93,44 @@ class RunFolder:
         with self._log(name).open("a", encoding="utf-8") as log:
             log.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
 
-    def records(self, name: str) -> list[dict[str, Any]]:
-        with self._log(name).open(encoding="utf-8") as log:
-            return [json.loads(line) for line in log]
+    def records(self, name: str) -> Iterator[dict[str, Any]]:
+        if (path := self._log(name)).exists():
+            try:
+                yield from map(json.loads, whole_lines(path))
+            except ValueError as error:
+                raise AfcurlError(f"{path} is damaged: a line of it is not JSON.") from error
+
+    def best_step(self) -> int | None:
+        """The step with the highest validation accuracy. Of equals, the last."""
+        return max(((record["accuracy"], record["step"]) for record in self.records("validation")), default=(0, None))[
+            1
+        ]
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step}"
+
+    def chosen(self, which: str | int) -> tuple[Path, int]:
+        """The adapter and the step of "last", "best" or a step."""
+        which = str(which).strip().lower()
+        if not self.adapter.is_dir():
+            raise AfcurlError(f"The run {self.path} has no adapter yet. Resume it with the command that started it.")
+        last = self.last_checkpoint()
+        last_step = last[1].step if last else sum(1 for _ in self.records("metrics"))
+        if which in ("last", str(last_step)):
+            return self.adapter, last_step
+        if which != "best" and not which.isdecimal():
+            raise AfcurlError(f"--checkpoint takes last, best or a step's number, but was given '{which}'.")
+        if (step := self.best_step() if which == "best" else int(which)) is None:
+            raise AfcurlError(f"The run {self.path} was not validated, so it has no best checkpoint. Use the last.")
+        if not self.checkpoint(step).is_dir():
+            kept = ", ".join(map(str, self._saved_steps())) or "none"
+            raise AfcurlError(f"The run {self.path} has no checkpoint of step {step}. The steps kept are: {kept}.")
+        return self.checkpoint(step), step
 
     def last_checkpoint(self) -> tuple[Path, State] | None:
-        saved = [path for path in self.path.glob("checkpoints/step-*") if path.name[5:].isdigit()]
-        if not saved:
+        if not (steps := self._saved_steps()):
             return None
-        folder = max(saved, key=lambda path: int(path.name[5:]))
+        folder = self.checkpoint(steps[-1])
         try:
             return folder, State(**json.loads((folder / "state.json").read_text(encoding="utf-8")))
         except (OSError, ValueError, TypeError) as error:
@@ -115,7 +146,7 @@ class RunFolder:
         partial.mkdir(parents=True)
         write(partial)
         (partial / "state.json").write_text(json.dumps(asdict(state)) + "\n", encoding="utf-8")
-        self.publish(partial.rename(partial.with_name(f"step-{step}")))
+        self.publish(partial.rename(self.checkpoint(step)))
 
     def publish(self, checkpoint: Path) -> None:
         """Make `adapter/` that of the checkpoint."""
@@ -124,6 +155,9 @@ class RunFolder:
             target = self.adapter / source.name
             if not target.exists() or target.read_bytes() != source.read_bytes():
                 Path(shutil.copyfile(source, self.adapter / "partial")).replace(target)
+
+    def _saved_steps(self) -> list[int]:
+        return sorted(int(path.name[5:]) for path in self.path.glob("checkpoints/step-*") if path.name[5:].isdecimal())
 
     def _log(self, name: str) -> Path:
         return self.path / f"{name}.jsonl"
@@ -139,9 +173,3 @@ class RunFolder:
                 f"{self.path} has run format {header['format']}, from a newer afcurl. Upgrade to open it."
             )
         return header
-
-
-def _write(path: Path, text: str) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)

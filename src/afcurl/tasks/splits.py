@@ -6,12 +6,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import zip_longest
 from pathlib import Path
 from random import Random
 
 from afcurl.config import Config
 from afcurl.errors import AfcurlError
-from afcurl.tasks.data import load_dataset, question_key
+from afcurl.tasks.data import Dataset, load_dataset, question_key
 from afcurl.tasks.data.benchmarks import BENCHMARKS
 from afcurl.types import Problem, derive_seed
 
@@ -23,7 +24,8 @@ _MOST_HELD_OUT = 0.2
 @dataclass(frozen=True)
 class Splits:
     train: Sequence[Problem]
-    dev: Sequence[Problem]
+    dev: Sequence[Problem]  # what validation uses of the dev sets
+    dev_sets: Sequence[Dataset]
     labels: tuple[str, ...]  # of a decision task; kept with the run for later data
 
     def fingerprint(self) -> str:
@@ -32,23 +34,32 @@ class Splits:
 
 
 def load_splits(config: Config) -> Splits:
-    train = _training_problems(config)
+    sources = _training_sets(config)
+    train = [problem for source in sources for problem in source.problems]
     labels = tuple(dict.fromkeys(label for problem in train for label in problem.choices))
     if any(problem.choices != labels for problem in train):
         labels = ()  # they belong to single problems or files, not to the task
     for name in config.test:
         _warn_of_shared(train, load_dataset(name, config).problems, f"the test set {name}. Its scores will be too high")
-    dev: Sequence[Problem] = ()
+    sets = []
     if config.dev:
-        dev = load_dataset(config.dev, config, "dev", labels).problems
-        _warn_of_shared(train, dev, f"the dev set {config.dev}. They are left out of training")
+        sets = [load_dataset(config.dev, config, "dev", labels)]
+        _warn_of_shared(train, sets[0].problems, f"the dev set {config.dev}. They are left out of training")
+    elif count := config.validation.held_out:
+        sets = [Dataset(f"{source.name} (held out)", _held_out(source.problems, count)) for source in sources]
     elif config.validation.every:
-        dev = _held_out(train, config.validation.problems)
+        sets = [Dataset("held out", _held_out(train, config.validation.problems))]
+    dev = [problem for row in zip_longest(*(own.problems for own in sets)) for problem in row if problem]
     held = {question_key(problem) for problem in dev}
     train = [problem for problem in train if question_key(problem) not in held]
     if not train:
         raise AfcurlError("Every training problem is also in the dev set. Name other data, or leave --dev out.")
-    return Splits(train, dev[: config.validation.problems] if config.validation.every else (), labels)
+    return Splits(
+        train,
+        dev[: config.validation.problems] if config.validation.every else (),
+        [own for own in sets if own.problems],
+        labels,
+    )
 
 
 def batch_at(step: int, problems: Sequence[Problem], config: Config) -> list[Problem]:
@@ -62,20 +73,20 @@ def _order(seed: int, epoch: int, count: int) -> list[int]:
     return Random(derive_seed(seed, "order", epoch)).sample(range(count), count)
 
 
-def _training_problems(config: Config) -> list[Problem]:
+def _training_sets(config: Config) -> list[Dataset]:
     for name in config.data:
         if name.lower().removesuffix(":test") in BENCHMARKS and not Path(name).is_file():
             log.warning("%s is a test split. Training on it spoils its scores; gsm8k:train is a training split.", name)
-    return [problem for name in config.data for problem in load_dataset(name, config, "train").problems]
+    return [load_dataset(name, config, "train") for name in config.data]
 
 
-def _held_out(problems: Sequence[Problem], wanted: int) -> list[Problem]:
+def _held_out(problems: Sequence[Problem], wanted: int) -> tuple[Problem, ...]:
     """Chosen by their text, so that runs with different seeds are measured on the same ones."""
     distinct = {question_key(problem): problem for problem in problems}
     count = min(wanted, int(len(distinct) * _MOST_HELD_OUT))
     if not count:
         log.warning("Too few problems to hold any out, so there is no validation. Name a dev set with --dev.")
-    return [distinct[key] for key in sorted(distinct, key=derive_seed)[:count]]
+    return tuple(distinct[key] for key in sorted(distinct, key=derive_seed)[:count])
 
 
 def _warn_of_shared(train: Sequence[Problem], others: Sequence[Problem], consequence: str) -> None:

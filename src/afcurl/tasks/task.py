@@ -50,6 +50,10 @@ class Task:
         )
         return Grade(verdict.correct, answer, start, valid, verdict.terms)
 
+    def spans(self, problem: Problem, completion: Completion) -> list[Span]:
+        with self._blaming_user_code(problem):
+            return self.region.spans(completion)
+
     def is_right_unmarked(self, problem: Problem, text: str) -> bool:
         """The lenient reading of a completion that marks no answer."""
         answer = self.grader(problem).read_unmarked(text, problem)

@@ -27,6 +27,7 @@ BENCHMARKS = {
     "cmimc25": Benchmark("MathArena/cmimc_2025", _AS_TRAIN),
     "hmmt25": Benchmark("MathArena/hmmt_feb_2025", _AS_TRAIN),
 }
+PAPER = [name for name in BENCHMARKS if name != "math"]  # the ten that it is measured on
 
 
 def read_hub(hub_id: str, config: str | None, split: str) -> list[Row]:

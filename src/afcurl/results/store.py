@@ -1,0 +1,87 @@
+"""Saved completions: what lets an evaluation resume, and a report show them."""
+
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from afcurl.errors import AfcurlError
+from afcurl.files import whole_lines, write_whole
+from afcurl.results.attempts import Attempt
+from afcurl.runs import RunFolder
+
+_MARKER = "afcurl.json"
+_FORMAT_VERSION = 1
+
+
+def check_folder(folder: Path) -> None:
+    """Results replace earlier results, but never a user's own files."""
+    if folder.exists() and not (folder / _MARKER).is_file() and (not folder.is_dir() or any(folder.iterdir())):
+        raise AfcurlError(f"{folder} exists and holds something other than afcurl's results. Choose another --out.")
+
+
+def claim_folder(folder: Path) -> None:
+    check_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).write_text(json.dumps({"format": _FORMAT_VERSION}) + "\n", encoding="utf-8")
+
+
+class Store:
+    """One model's attempts at one data set, by number. `name` changes with all that they depend on."""
+
+    def __init__(self, folder: Path, name: str, elsewhere: Iterable[Path] = ()) -> None:
+        self.name, self._path = name, folder / "completions" / name
+        self.attempts: dict[int, Attempt] = {}
+        copies = (other / "completions" / name for other in (folder, *elsewhere))
+        self._saved = next((path for path in copies if path.is_file()), None)
+        self._is_open = False
+        try:
+            for line in whole_lines(self._saved) if self._saved else ():
+                record = json.loads(line)
+                number = record.pop("number")
+                self.attempts[number] = Attempt(**record)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise AfcurlError(f"{self._saved} is damaged. Remove it, and evaluate again.") from error
+
+    def add(self, number: int, attempt: Attempt) -> None:
+        if not self._is_open:  # without a line that an interruption left half written
+            self._path.parent.mkdir(exist_ok=True)
+            write_whole(self._path, "".join(_line(*entry) for entry in self.attempts.items()))
+            self._saved, self._is_open = self._path, True
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(_line(number, attempt))
+        self.attempts[number] = attempt
+
+    def in_order(self) -> list[Attempt]:
+        return [self.attempts[number] for number in sorted(self.attempts)]
+
+    def copy_to(self, folder: Path) -> None:
+        target = folder / "completions" / self.name
+        if self._saved and self._saved.resolve() != target.resolve():
+            target.parent.mkdir(exist_ok=True)
+            Path(shutil.copyfile(self._saved, target.with_suffix(".partial"))).replace(target)
+
+
+def file_with_run(run: RunFolder, result: Mapping[str, Any], own: Store, base: Store | None) -> None:
+    """A run keeps its latest evaluation for each step and data set, so that its folder is enough for a report."""
+    claim_folder(run.evaluations)
+    for store in filter(None, (own, base)):
+        store.copy_to(run.evaluations)
+    others = [old for old in filed(run) if (old["step"], old["data"]) != (result["step"], result["data"])]
+    entry = {**result, "completions": own.name, "base_completions": base and base.name}
+    write_whole(run.evaluations / "history.json", json.dumps([*others, entry], indent=1) + "\n")
+
+
+def filed(run: RunFolder) -> list[dict[str, Any]]:
+    """The oldest first."""
+    path = run.evaluations / "history.json"
+    try:
+        return list(json.loads(path.read_bytes())) if path.exists() else []
+    except (ValueError, TypeError) as error:
+        raise AfcurlError(f"{path} is damaged. Remove it, and evaluate again: the completions are kept.") from error
+
+
+def _line(number: int, attempt: Attempt) -> str:
+    return json.dumps({"number": number, **asdict(attempt)}) + "\n"
