@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lock
+.PHONY: demo test reproduce lock
 
 demo: .venv/ready
 	$(BIN)/afcurl train demo --out runs/demo
+
+reproduce: .venv/ready
+	$(BIN)/python benchmarks/reproduce.py $(ARGS)
 
 test: .venv/ready
 	$(BIN)/ruff check

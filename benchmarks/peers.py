@@ -3,8 +3,8 @@
     python benchmarks/peers.py steps      # whole training steps, beside TRL
     python benchmarks/peers.py sampling   # sampling alone, beside generate()
 
-Each contender runs in a process of its own, one after the other. The peer is tried with several settings, and the
-ratio is to its best.
+Each contender runs in a process of its own, one after the other. The peer is tried with several settings. A machine's
+speed drifts, so afcurl runs before and after each of them. The ratio is of its median to the peer's best.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from itertools import pairwise
+from statistics import median
 
 import afcurl
 from afcurl.config import load_config
@@ -171,13 +172,17 @@ def main():
         result = {"afcurl": run_afcurl, "trl": run_trl, "generate": run_generate}[name](args, setting)
         print(json.dumps({"peak_gb": peak_bytes(choose_device("auto")) / 1e9} | result))
         return
-    ours = in_own_process("afcurl")
-    peers = [f"trl:{size}" for size in args.micro_batches] if args.what == "steps" else ["generate:adapter"]
-    print(f"ratio to the peer's best: {ours['rate'] / max(in_own_process(peer)['rate'] for peer in peers):.2f}")
+    peers = [f"trl:{size}" for size in args.micro_batches]
+    ours, theirs = [in_own_process("afcurl")], {}
+    for peer in peers if args.what == "steps" else ["generate:adapter", "generate:bare"]:
+        theirs[peer] = in_own_process(peer)["rate"]
+        ours.append(in_own_process("afcurl"))
+    rate, limit = (median(result[key] for result in ours) for key in ("rate", "limit_tokens_per_second"))
     if args.what == "steps":
-        print(f"share of the limit: {ours['share_of_limit']:.0%} of {ours['limit_tokens_per_second']:.0f} tokens/s")
+        print(f"{rate:.1f} tokens/s: {rate / max(theirs.values()):.2f} times TRL's best")
+        print(f"{rate / limit:.0%} of the limit of {limit:.0f} tokens/s")
     else:
-        print(f"ratio without an adapter in the peer: {ours['rate'] / in_own_process('generate:bare')['rate']:.2f}")
+        print(*(f"{rate:.1f} tokens/s: {rate / other:.2f} times {peer}" for peer, other in theirs.items()), sep="\n")
 
 
 if __name__ == "__main__":
