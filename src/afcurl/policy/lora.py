@@ -12,7 +12,7 @@ from afcurl.types import derive_seed
 
 Product = Callable[[Tensor], Tensor]
 
-_ROWS_IN_FP32 = 12  # a CPU's bf16 product takes longer to start than these take in fp32, casts included
+_ROWS_IN_FP32 = 16  # a CPU's bf16 product takes longer to start than these take in fp32, casts included
 
 
 class Dropout:
