@@ -132,5 +132,5 @@ def test_a_mistake_is_named_and_no_other_file_is_replaced(train, cli):
 @pytest.mark.parametrize("values", [[0], [0.0, 1.0], [-0.3, 1.3], [0.004], [7, 512], [-2, -1]])
 def test_every_point_lies_between_a_charts_axes(values):
     chart = LineChart("", "", [Series("", "", list(enumerate(values, 1)))])
-    assert all(42 <= x <= 326 and 10 <= y <= 160 for x, y in chart.placed(chart.series[0].points))
+    assert all(42 <= x <= 326 and 26 <= y <= 160 for x, y in chart.placed(chart.series[0].points))
     assert 2 <= len(chart.y_ticks()) <= 7

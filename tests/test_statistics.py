@@ -105,5 +105,5 @@ def test_always_giving_the_commonest_label_is_not_skill():
     golds = ["run"] * 160 + ["stop"] * 40
     base = by_problem([made(number % 3 == 0, False, gold) for number, gold in enumerate(golds)], 1)
     found = compare(by_problem([made(gold == "run", True, gold) for gold in golds], 1), base)
-    assert found["gain_low"] > 0 and found["learned"] == "format"
+    assert found["gain_low"] > 0 and found["learned"] == "format" and found["format_share"] == 1
     assert "commonest answer, which scores 80.0%" in reasons(found)[-1]

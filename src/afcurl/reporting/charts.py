@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 Points = Sequence[tuple[float, float]]
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 42, 326, 10, 160  # in a picture of 340 by 196, which a phone shows unscaled
+_LEFT, _RIGHT, _TOP, _BOTTOM = 42, 326, 26, 160  # in a picture of 340 by 196, which a phone shows unscaled
 _MOST_POINTS = 120
 
 

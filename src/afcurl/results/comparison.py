@@ -41,7 +41,7 @@ def compare(trained: ByProblem, base: ByProblem) -> dict[str, Any]:
         "learned": "skill" if skill else "format" if marks_more else "nothing shown",
         # Read as kindly as the base, or any model that does not mark its answers would have lost skill.
         "lost_skill": difference(own_reading, reading).high < 0,
-        "format_share": min(1.0, (control - before) / change.value) if verdict == "better" else None,
+        "format_share": min(1.0, (max(control, guess) - before) / change.value) if verdict == "better" else None,
     }
 
 
