@@ -48,6 +48,17 @@ def test_without_the_private_kernels_the_result_is_the_same(int8, monkeypatch):
     assert logprobs() == pytest.approx(fast, rel=0.01)
 
 
+@pytest.mark.parametrize("rows", [1, 16, 17])
+def test_the_samplers_adapter_product_equals_the_trainers(rows):
+    torch.manual_seed(0)
+    layer = tiny.policy(base=tiny.model().bfloat16()).adapter.layers["model.layers.0.self_attn.q_proj"]
+    x = torch.randn(rows, layer.in_features).bfloat16()
+    expected = layer.projection.product(x.dtype)(x).detach().float()
+    with torch.no_grad():
+        assert relative_error(layer.projection.product(x.dtype)(x), expected) < 0.01
+        assert relative_error(layer.projection.frozen(x), expected) > 0.03
+
+
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "sliding", "half-sliding"])
 def test_the_fused_block_is_used_and_equals_the_models_own(architecture):
     base = tiny.model(architecture)
