@@ -22,7 +22,9 @@ def relative_error(got, expected):
 @pytest.mark.parametrize("int8", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("inputs", [96, 50])
-def test_a_frozen_matrix_gives_the_plain_product_both_ways(dtype, int8, inputs):
+@pytest.mark.parametrize("onednn", [False, True])
+def test_a_frozen_matrix_gives_the_plain_product_both_ways(dtype, int8, inputs, onednn, monkeypatch):
+    monkeypatch.setattr(hardware, "prefers_onednn", lambda: onednn and hardware.can_prepack(torch.float32))
     torch.manual_seed(0)
     matrix, bias = torch.randn(200, inputs).to(dtype), torch.randn(200).to(dtype)
     matrix[3] = 0

@@ -20,8 +20,8 @@ class Frozen:
         return torch.nn.functional.linear(x, self.dense(), self.bias)
 
     def backward(self, grad: Tensor) -> Tensor:
-        if grad.is_cpu and grad.dtype == torch.float32 and hardware.can_prepack(grad.dtype):
-            return hardware.packed_linear(grad, self.dense().T, None)  # twice the speed of MKL on AMD
+        if grad.is_cpu and grad.dtype == torch.float32 and hardware.prefers_onednn():
+            return hardware.packed_linear(grad, self.dense().T, None)
         return grad @ self.dense()
 
     def dense(self) -> Tensor:

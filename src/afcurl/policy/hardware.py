@@ -45,6 +45,13 @@ def can_prepack(dtype: torch.dtype) -> bool:
         return False
 
 
+@cache
+def prefers_onednn() -> bool:
+    """For a plain fp32 product. On AMD it has twice the speed of torch's own choice, MKL, and on Intel two thirds."""
+    is_amd = bool(getattr(torch.cpu, "get_capabilities", dict)().get("sse4a"))  # Intel never had these instructions
+    return is_amd and can_prepack(torch.float32)
+
+
 def prepack(matrix: Tensor) -> Tensor:
     """A copy laid out for the CPU's kernel. A plain product lays the weight out again on every call."""
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), 16)
