@@ -48,8 +48,8 @@ def can_prepack(dtype: torch.dtype) -> bool:
 @cache
 def prefers_onednn() -> bool:
     """For a plain fp32 product. On AMD it has twice the speed of torch's own choice, MKL, and on Intel two thirds."""
-    is_amd = bool(getattr(torch.cpu, "get_capabilities", dict)().get("sse4a"))  # Intel never had these instructions
-    return is_amd and can_prepack(torch.float32)
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(capabilities.get("sse4a")) and can_prepack(torch.float32)  # only AMD has these instructions
 
 
 def prepack(matrix: Tensor) -> Tensor:
