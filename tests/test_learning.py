@@ -15,14 +15,14 @@ def rewards_of_a_run(out):
     settings = {
         "region": {"kind": "regex", "pattern": r"\d", "example": "{answer}"},
         "curriculum": {"phase1_steps": 5, "ramp_steps": 5},
-        "optimizer.lr": 0.01,
+        "optimizer.lr": 0.003,  # with larger or noisier steps, phase 1 sometimes settles on a wrong digit for good
         "prompt.system": "",
         "validation.every": 0,
         "runtime.dtype": "float32",
     }
     model = tiny.save(Path("model"), tiny.model(spread=0.1))
     afcurl.train(
-        "paper", model=model, data="sevens.jsonl", out=out, steps=70, batch_size=16, max_new_tokens=6, settings=settings
+        "paper", model=model, data="sevens.jsonl", out=out, steps=70, batch_size=64, max_new_tokens=6, settings=settings
     )
     metrics = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
     return [
