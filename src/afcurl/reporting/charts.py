@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 Points = Sequence[tuple[float, float]]
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 42, 326, 26, 160  # in a picture of 340 by 196, which a phone shows unscaled
 _MOST_POINTS = 120
 
 
@@ -27,6 +26,8 @@ class Phase(NamedTuple):
 
 @dataclass(frozen=True)
 class LineChart:
+    left, right, top, bottom = 42, 326, 26, 160  # in a picture of 340 by 196, which a phone shows unscaled
+
     title: str
     x_name: str
     series: Sequence[Series]
@@ -44,10 +45,10 @@ class LineChart:
         return f"{100 * value:g}%" if self.is_rate else f"{value:g}"
 
     def xs(self, values: Sequence[float]) -> list[float]:
-        return _scaled(values, self.x_ticks(), _LEFT, _RIGHT)
+        return _scaled(values, self.x_ticks(), self.left, self.right)
 
     def ys(self, values: Sequence[float]) -> list[float]:
-        return _scaled(values, self.y_ticks(), _BOTTOM, _TOP)
+        return _scaled(values, self.y_ticks(), self.bottom, self.top)
 
     def placed(self, points: Points) -> Points:
         return list(zip(self.xs([x for x, _ in points]), self.ys([y for _, y in points]), strict=True))
