@@ -1,6 +1,5 @@
 """`train` and `eval` from end to end, on a tiny model."""
 
-import json
 import shlex
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import peft
 import pytest
 import tiny
 import torch
+from folders import contents, lines, outcome, pumps
 
 import afcurl
 from afcurl.errors import AfcurlError
@@ -18,24 +18,9 @@ QUICK = ["--batch-size", 3, "--max-new-tokens", 24, "--save-every", 2, "--set", 
 QUICK += ["--set", "runtime.dtype=float32", "--set", "optimizer.lr=0.01", "--set", "lora.dropout=0.1"]
 
 
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
-
-
-def contents(run):
-    """All that a run stores, but for times and the memory that was free."""
-    stored = {
-        str(p.relative_to(run)): p.read_bytes() for p in Path(run).rglob("*") if p.is_file() and p.name != "state.json"
-    }
-    stored["run.json"] = json.loads(stored["run.json"]) | {"plan": None}
-    return stored | {"metrics.jsonl": [line | {"seconds": 0} for line in lines(f"{run}/metrics.jsonl")]}
-
-
 @pytest.fixture
 def train(cli, model_folder):
-    Path("a.csv").write_text(
-        "question,answer\n" + "".join(f"Pump {n}?,{'heat' if n % 2 else 'run'}\n" for n in range(10))
-    )
+    pumps()
     return lambda *more, code=0: cli("train", "--model", model_folder, "--data", "a.csv", *QUICK, *more, code=code)
 
 
@@ -53,7 +38,12 @@ def test_a_run_leaves_its_logs_and_an_adapter_that_peft_loads(train):
     ids = torch.tensor([[5, 9, 40]])
     loaded = peft.AutoPeftModelForCausalLM.from_pretrained(str(Path("run/adapter").resolve()))
     assert not loaded(ids).logits.allclose(tiny.model()(ids).logits)
-    assert {p.suffix for p in Path("run").rglob("*") if p.is_file()} == {".toml", ".json", ".jsonl", ".safetensors"}
+    assert {p.suffix for p in Path("run").rglob("*") if p.is_file() and p.stat().st_size} == {
+        ".toml",
+        ".json",
+        ".jsonl",
+        ".safetensors",
+    }
 
 
 def test_the_next_command_works(train, cli):
@@ -86,15 +76,15 @@ def test_a_grader_that_raises_stops_the_run_and_the_same_command_resumes_it_exac
     assert "failed on the problem 'Pump" in train(*command, code=2).stderr
     assert len(lines("run/metrics.jsonl")) == 3
     Path("own.py").write_text(grader.format(-1))
-    assert "Resuming after step 2" in train(*command).stderr
-    assert contents("run") == contents("unbroken")
+    assert "Resuming after step 3" in train(*command).stderr
+    assert outcome("run") == outcome("unbroken")
 
 
 def test_a_finished_run_does_nothing_and_more_steps_extend_it(train):
     train("--steps", 2)
-    times = {path: path.stat().st_mtime_ns for path in Path("run").rglob("*")}
+    times = {path: path.stat().st_mtime_ns for path in Path("run").rglob("*") if path.name != "run.lock"}
     assert "already finished" in train("--steps", 2).stderr
-    assert times == {path: path.stat().st_mtime_ns for path in Path("run").rglob("*")}
+    assert times == {path: path.stat().st_mtime_ns for path in Path("run").rglob("*") if path.name != "run.lock"}
     train("--steps", 3)
     assert [m["step"] for m in lines("run/metrics.jsonl")] == [1, 2, 3]
 

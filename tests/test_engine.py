@@ -28,7 +28,7 @@ def tokens(sampler, requests):
 @pytest.mark.parametrize("architecture", [*tiny.ARCHITECTURES, *tiny.NEED_GENERATE])
 def test_greedy_output_equals_generate(architecture, tmp_path, caplog):
     policy = tiny.policy(architecture)
-    policy.adapter.save(tmp_path)
+    tiny.save_adapter(policy, tmp_path)
     plain = peft.PeftModel.from_pretrained(tiny.model(architecture), tmp_path)
     requests = [Request(prompt, 10 + 3 * number) for number, prompt in enumerate(tiny.prompts(LENGTHS))]
 

@@ -105,7 +105,7 @@ def test_attention_scores_too_large_for_bfloat16_keep_their_precision():
 
 def test_an_adapter_of_an_int8_base_loads_in_plain_peft(tmp_path):
     policy = tiny.policy(int8=True)
-    policy.adapter.save(tmp_path)
+    tiny.save_adapter(policy, tmp_path)
     ((_, completion),) = make_sampler(policy, 1).sample([Request(PAIRS[0][0], 20, 1.0)])
     plain = peft.PeftModel.from_pretrained(tiny.model(), tmp_path)
     logits = plain(torch.tensor([completion.prompt + completion.tokens])).logits[0, len(completion.prompt) - 1 : -1]

@@ -1,6 +1,7 @@
 """Faults with tokens and sampling that trainers are known to have had. Those of the update are in test_update.py."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,7 @@ def test_the_end_token_is_trained_though_it_is_also_the_pad(like_the_papers):
     sample = as_sample(like_the_papers, rollout, 1.0)
     assert sample.tokens[-1] == END == tiny.tokenizer().pad_token_id
     assert "<|end|>" not in rollout.completion.text
-    backward = make_updater(like_the_papers).backward
+    backward = partial(tiny.loss_and_gap, make_updater(like_the_papers))
     without = type(sample)(sample.prompt, sample.tokens, (*sample.weights[:-1], 0.0), 1.0)
     assert backward([sample])[0] > backward([without])[0] + 1e-3
 
@@ -73,7 +74,7 @@ def test_the_sampled_ids_are_trained_and_not_their_text_tokenised_again(like_the
     assert any(chat.encode(r.completion.text) != chat.without_stop(r.completion.tokens) for r in rollouts)
     samples = [as_sample(like_the_papers, rollout, 1.0) for rollout in rollouts]
     assert [sample.tokens for sample in samples] == [rollout.completion.tokens for rollout in rollouts]
-    assert make_updater(like_the_papers).backward(samples)[1] < 1e-4
+    assert tiny.loss_and_gap(make_updater(like_the_papers), samples)[1] < 1e-4
 
 
 def test_any_of_several_end_ids_stops(tmp_path):
@@ -121,7 +122,9 @@ def test_dropout_is_off_in_sampling_also_after_an_update(model_folder):
         model_folder, "paper", {"lora.dropout": 0.5, "optimizer.lr": 0.05, "sampling.max_new_tokens": 8}
     )
     assert solver.policy.model.config.attention_dropout == 0.5
-    make_updater(solver).step([as_sample(solver, rollout, 1.0) for rollout in collect(solver, [PROBLEM], 1)], 0)
+    tiny.take_step(
+        make_updater(solver), [as_sample(solver, rollout, 1.0) for rollout in collect(solver, [PROBLEM], 1)], 0
+    )
     assert sampled(solver, 4) == sampled(solver, 4)
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import peft
 import pytest
@@ -38,7 +39,7 @@ def batch(reasoning=0.2):
 
 
 def in_peft(policy, architecture, folder):
-    policy.adapter.save(folder)
+    tiny.save_adapter(policy, folder)
     return peft.PeftModel.from_pretrained(tiny.model(architecture), folder, is_trainable=True).eval()
 
 
@@ -77,7 +78,7 @@ def test_loss_and_gradient_equal_the_equations_for_any_split(architecture, tmp_p
     for micro_batch_tokens, chunk_tokens in [(1, 1), (20, 3), (25, 1000), (32, 7), (40, 2), (1000, 1000)]:
         policy.head.chunk_tokens = chunk_tokens
         policy.network.checkpointing = micro_batch_tokens in (20, 40)
-        loss, _ = updater(policy, micro_batch_tokens).backward(samples)
+        loss, _ = tiny.loss_and_gap(updater(policy, micro_batch_tokens), samples)
         assert_matches(policy, loss, model, expected)
 
 
@@ -86,7 +87,7 @@ def test_with_both_weights_one_it_is_plain_reinforce(tmp_path):
     model = in_peft(policy, "llama", tmp_path)
     expected = naive_loss(model, batch(), weighted=False)
     expected.backward()
-    assert_matches(policy, updater(policy).backward(batch(reasoning=1.0))[0], model, expected)
+    assert_matches(policy, tiny.loss_and_gap(updater(policy), batch(reasoning=1.0))[0], model, expected)
 
 
 @pytest.mark.parametrize("name", ["mlp.up_proj", "mlp.down_proj", "self_attn.k_proj"])
@@ -121,7 +122,7 @@ def test_checkpointing_keeps_less_and_changes_nothing_with_dropout_on(architectu
     for policy.network.checkpointing in (False, True):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x, to=sizes: to.append(x.numel()) or x, lambda x: x):
-            updater(policy).backward(batch(), seed=3)
+            tiny.loss_and_gap(updater(policy), batch(), seed=3)
         results.append(gradients(policy))
         kept.append(sum(sizes))
     torch.testing.assert_close(*results)
@@ -138,17 +139,17 @@ def test_sequences_longer_than_a_tile_give_pefts_gradient(architecture, tmp_path
         logits = model(input_ids=torch.tensor([sample.prompt + sample.tokens])).logits[0, len(sample.prompt) - 1 : -1]
         expected += 0.1 / 4 * cross_entropy(logits / TEMPERATURE, torch.tensor(sample.tokens), reduction="sum")
     expected.backward()
-    assert_matches(policy, updater(policy).backward(samples)[0], model, expected)
+    assert_matches(policy, tiny.loss_and_gap(updater(policy), samples)[0], model, expected)
 
 
 def test_dropout_follows_the_steps_seed():
-    losses = [updater(tiny.policy(dropout=0.3)).step(batch(), seed).loss for seed in (1, 1, 2)]
+    losses = [tiny.take_step(updater(tiny.policy(dropout=0.3)), batch(), seed).loss for seed in (1, 1, 2)]
     assert losses[0] == losses[1] != losses[2]
 
 
 def test_a_nan_never_reaches_the_weights():
     policy = tiny.policy()
-    step = updater(policy).step
+    step = partial(tiny.take_step, updater(policy))
     before = {name: value.clone() for name, value in policy.adapter.parameters().items()}
     assert not step([replace(batch()[0], advantage=float("nan"))], 0).applied
     torch.testing.assert_close(policy.adapter.parameters(), before, rtol=0, atol=0)
@@ -161,7 +162,7 @@ def test_a_nan_never_reaches_the_weights():
 def test_the_norm_is_reported_before_clipping_and_the_base_stays_as_it_is():
     policy, norms = tiny.policy(), []
     with register_optimizer_step_pre_hook(lambda *_: norms.append(flat_gradient(policy).norm())):
-        assert updater(policy, clip=0.01).step(batch(), 0).grad_norm > 0.1
+        assert tiny.take_step(updater(policy, clip=0.01), batch(), 0).grad_norm > 0.1
     assert norms == [pytest.approx(0.01, rel=1e-3)]
     for name, value in tiny.model().named_parameters():
         module, _, leaf = name.rpartition(".")
@@ -173,9 +174,10 @@ def test_the_gap_between_sampler_and_trainer_is_measured():
     requests = [Request(prompt, 12, TEMPERATURE, 0.9, seed) for seed, prompt in enumerate(tiny.prompts([5, 9]))]
     drawn = [completion for _, completion in make_sampler(policy, 2).sample(requests)]
     samples = [Sample(c.prompt, c.tokens, (1.0,) * len(c.tokens), 1.0, c.logprobs) for c in drawn]
-    assert updater(policy).backward(samples)[1] < 1e-4
+    tuner = updater(policy)
+    assert tuner.clip(tuner.gradient(samples, 0)).logprob_gap < 1e-4
     shifted = [replace(sample, logprobs=tuple(value + 0.5 for value in sample.logprobs)) for sample in samples]
-    assert updater(policy).backward(shifted)[1] == pytest.approx(0.5, abs=1e-3)
+    assert tuner.clip(tuner.gradient(shifted, 0)).logprob_gap == pytest.approx(0.5, abs=1e-3)
 
 
 @pytest.mark.parametrize("lighter", [torch.bfloat16, torch.float16, "int8"])
@@ -184,12 +186,14 @@ def test_a_lighter_number_type_gives_nearly_the_same_gradient(lighter):
     light = tiny.policy(int8=True) if lighter == "int8" else tiny.policy(base=tiny.model().to(lighter))
     assert light.why_unpacked is None
     for policy in (exact, light):
-        updater(policy).backward(batch())
+        tiny.loss_and_gap(updater(policy), batch())
     assert 0.99 < torch.cosine_similarity(flat_gradient(exact), flat_gradient(light), dim=0) < 1
 
 
 @pytest.mark.parametrize("factor", [1e-7, 1e3])
 def test_float16_loses_neither_a_small_nor_a_large_gradient(factor):
     samples = [replace(sample, advantage=sample.advantage * factor) for sample in batch()]
-    exact, half = (updater(tiny.policy(base=tiny.model().to(t))).step(samples, 0) for t in (torch.float32, torch.half))
+    exact, half = (
+        tiny.take_step(updater(tiny.policy(base=tiny.model().to(t))), samples, 0) for t in (torch.float32, torch.half)
+    )
     assert half.applied and half.grad_norm == pytest.approx(exact.grad_norm, rel=0.02)

@@ -99,6 +99,22 @@ def save(folder, base=None, template=CHATML):
     return str(folder)
 
 
+def save_adapter(policy, folder):
+    for name, content in policy.adapter.files().items():
+        (folder / name).write_bytes(content)
+
+
+def take_step(updater, samples, seed=0):
+    updater.apply(update := updater.clip(updater.gradient(samples, seed)))
+    return update
+
+
+def loss_and_gap(updater, samples, seed=0):
+    """Leaves the gradient on the adapter, unclipped."""
+    loss, gaps, tokens = updater.gradient(samples, seed)[-3:].tolist()
+    return loss, gaps / tokens if tokens else None
+
+
 def prompts(lengths, shared=3, seed=0):
     generator = torch.Generator().manual_seed(seed)
     prefix = tuple(range(20, 20 + shared))

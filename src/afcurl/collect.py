@@ -1,11 +1,13 @@
 """From a step's problems to weighted samples: sample, grade, guide, reward."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from random import Random
+from typing import Any
 
 from afcurl import objective
 from afcurl.config import Config
+from afcurl.distributed import ALONE, Group
 from afcurl.finishing import guided
 from afcurl.objective import Terms
 from afcurl.solver import Solver
@@ -30,15 +32,22 @@ class Rollout:
         return self.completion is not self.own
 
 
-def collect(solver: Solver, problems: Sequence[Problem], step: int) -> list[Rollout]:
-    config = solver.config
-    seeds = [derive_seed(config.seed, step, problem.prompt, number) for number, problem in enumerate(problems)]
+def collect(solver: Solver, problems: Sequence[Problem], step: int, group: Group = ALONE) -> list[Rollout]:
+    """The whole batch's. This process samples its own share, from the random streams that one alone would use."""
+    config, own = solver.config, group.own(problems)
+    seeds = group.own([derive_seed(config.seed, step, problem.prompt, n) for n, problem in enumerate(problems)])
     rollouts = {}
-    for index, completion, grade in solver.graded(problems, seeds):
-        rollouts[index] = Rollout(problems[index], completion, grade, completion, grade)
+    for index, completion, grade in solver.graded(own, seeds):
+        rollouts[index] = Rollout(own[index], completion, grade, completion, grade)
     if step <= config.guide.steps:
         rollouts |= _guide(solver, rollouts, seeds)
-    return [_rewarded(rollouts[index], config, step) for index in range(len(problems))]
+    shares = group.gather([_as_message(rollouts[index]) for index in range(len(own))])
+    places = (divmod(number, group.size) for number in range(len(problems)))
+    batch = (
+        rollouts[index] if rank == group.rank else _from_message(problem, shares[rank][index])
+        for problem, (index, rank) in zip(problems, places, strict=True)
+    )
+    return [_rewarded(rollout, config, step) for rollout in batch]
 
 
 def mix_at(step: int, config: Config) -> Terms:
@@ -90,6 +99,20 @@ def _guide(solver: Solver, rollouts: dict[int, Rollout], seeds: Sequence[int]) -
         for index, completion in zip(chosen, guided(solver, cases), strict=True)
         if completion is not None
     }
+
+
+def _as_message(rollout: Rollout) -> list[Any]:
+    """What the baseline and the logs need. Only the process that sampled a completion trains on it."""
+    pairs = [(rollout.own, rollout.own_grade), (rollout.completion, rollout.grade)][: 1 + rollout.guided]
+    return [(c.text, c.finished, len(c.tokens), c.entropy, asdict(grade)) for c, grade in pairs]
+
+
+def _from_message(problem: Problem, message: Sequence[Any]) -> Rollout:
+    pairs = [
+        (Completion(text, finished, tokens=(0,) * length, entropy=entropy), Grade(**grade))
+        for text, finished, length, entropy, grade in message
+    ]
+    return Rollout(problem, *pairs[0], *pairs[-1])
 
 
 def _rewarded(rollout: Rollout, config: Config, step: int) -> Rollout:

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from afcurl.config import Config, load_config, override
+from afcurl.distributed import in_job, joined
+from afcurl.endpoint import find_endpoint, is_address
 from afcurl.errors import AfcurlError
 from afcurl.files import Names, as_names, write_whole
 from afcurl.measuring import Subject, measure
@@ -14,7 +16,7 @@ from afcurl.progress import Progress
 from afcurl.results import tables
 from afcurl.results.store import Store, check_folder
 from afcurl.results.writing import as_csv, write_results
-from afcurl.runs import RunFolder
+from afcurl.runs import RunFolder, settings_for
 from afcurl.tasks.data import Dataset, load_dataset
 from afcurl.tasks.data.benchmarks import PAPER
 
@@ -33,37 +35,40 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> list[dict[str, Any]]:
-    """One result for each model and data set, in order. A model is a hub id, a model's folder or a run's folder.
+    """One result for each model and data set, in order.
 
+    A model is a hub id, a model's or a run's folder, or the address of an OpenAI-compatible server.
     The prompt and the sampling are those of `recipe`, or else of the first run named, or else of `default`.
     A run is measured at `checkpoint` ("last", "best" or a step), and with `base` it is compared with its base.
     Completions and results are saved in `out`, and the same call resumes from there.
     """
-    names = as_names(models)
-    if not names or not as_names(data):
-        raise AfcurlError("Name at least one model and one data set.")
-    runs = {name: run for name in names if (run := RunFolder(Path(name))).exists}
-    first = next(iter(runs.values()), None)
-    if first and recipe is None:
-        # A run's hardware, and its trust in a model's code, do not carry over.
-        shared = first.config().model_copy(update={"runtime": Config().runtime})
-    else:
-        shared = load_config(fspath(recipe or "default"))
-    cap = {} if max_new_tokens is None else {"sampling.max_new_tokens": max_new_tokens}
-    shared = override(shared, {**(settings or {}), **cap})
-    datasets = limited(load_datasets(data, shared, first.labels() if first else ()), k, limit)
-    subjects = [_subject(name, runs.get(name), shared, checkpoint) for name in names]
-    folder = results_folder(models, out)
-    try:
-        for own in (folder, *(run.evaluations for run in runs.values())):
-            check_folder(own)
-        results, stores = measure(subjects, datasets, k, folder, progress or Progress(), base)
-        everyone = tables.with_bases(results)
-        write_results(folder, results, [*tables.of_evaluation(results), tables.by_budget(everyone)])
-        _write_completions(folder, everyone, stores)
-    except OSError as error:
-        raise AfcurlError(f"The evaluation cannot be saved: {error}. The same command resumes it.") from error
-    return results
+    runtime = load_config(settings=settings).runtime if in_job() else Config().runtime
+    with joined(runtime.device, runtime.timeout_seconds) as group:
+        if not group.leads:
+            from afcurl.assignments import follow
+
+            follow(group)
+            return list(group.from_leader(None))
+        names = as_names(models)
+        if not names or not as_names(data):
+            raise AfcurlError("Name at least one model and one data set.")
+        runs = {name: run for name in names if (run := RunFolder(Path(name))).exists}
+        first = next(iter(runs.values()), None)
+        shared = settings_for(first, recipe, max_new_tokens, settings)
+        datasets = limited(load_datasets(data, shared, first.labels() if first else ()), k, limit)
+        subjects = [_subject(name, runs.get(name), shared, checkpoint) for name in names]
+        folder = results_folder(models, out)
+        try:
+            for own in (folder, *(run.evaluations for run in runs.values())):
+                check_folder(own)
+            results, stores = measure(subjects, datasets, k, folder, progress or Progress(), base, group)
+            everyone = tables.with_bases(results)
+            write_results(folder, results, [*tables.of_evaluation(results), tables.by_budget(everyone)])
+            _write_completions(folder, everyone, stores)
+        except OSError as error:
+            raise AfcurlError(f"The evaluation cannot be saved: {error}. The same command resumes it.") from error
+        group.from_leader(None)  # no assignment is left
+        return list(group.from_leader(results))
 
 
 def results_folder(models: Names, out: str | PathLike[str] | None) -> Path:
@@ -84,6 +89,9 @@ def limited(datasets: Sequence[Dataset], k: int, limit: int | None) -> list[Data
 
 
 def _subject(name: str, run: RunFolder | None, shared: Config, checkpoint: str | int) -> Subject:
+    if is_address(name):
+        endpoint = find_endpoint(name, shared.runtime)
+        return Subject(name, override(shared, {"model": f"{endpoint.url}#{endpoint.model}"}), endpoint=endpoint)
     if run is None:
         return Subject(name, override(shared, {"model": name}))
     own = run.config()

@@ -1,8 +1,10 @@
 """Reading and writing text."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -22,11 +24,27 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     """The file is replaced in one move, or not at all."""
     partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(text.encode(errors="backslashreplace"))
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(folder: Path) -> None:
+    """So that the names in it outlast a power cut. Windows and some network disks have no such call."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def whole_lines(path: Path) -> Iterator[bytes]:

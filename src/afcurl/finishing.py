@@ -5,9 +5,8 @@ from dataclasses import replace
 from random import Random
 
 from afcurl.solver import Solver
+from afcurl.tasks.regions import ANSWER_TOKENS
 from afcurl.types import Completion, Problem, Request, Tokens
-
-ANSWER_TOKENS = 32
 
 
 def guided(solver: Solver, cases: Sequence[tuple[Problem, Completion, int]]) -> list[Completion | None]:
@@ -61,13 +60,8 @@ def forced(solver: Solver, cases: Sequence[tuple[Problem, Completion]]) -> list[
     return [answers.get(index) for index in range(len(cases))]
 
 
-def is_thinking(text: str) -> bool:
-    return text.rfind("<think>") > text.rfind("</think>")
-
-
 def _cue(solver: Solver, so_far: Tokens) -> str:
-    """The task's cue, after closing any thinking that the template or the model left open."""
-    return ("\n</think>" if is_thinking(solver.chat.decode(so_far)) else "") + solver.task.region.cue
+    return solver.task.region.cue_after(solver.chat.decode(so_far))
 
 
 def _ending(solver: Solver, so_far: Tokens, answer: str) -> Tokens:
@@ -100,7 +94,7 @@ def _answer_request(solver: Solver, so_far: Tokens, room: int) -> Request:
     def closed(text: str) -> bool:
         if not region.closing:
             return "\n" in text.lstrip()
-        return any(span.answer for span in region.spans(_as_marked(solver, text)))
+        return any(span.answer for span in region.spans(region.as_marked(text)))
 
     # A trailing space belongs to the answer's first token.
     return Request(so_far + solver.chat.encode(_cue(solver, so_far).rstrip(" ")), room, until=closed)
@@ -110,9 +104,5 @@ def _written(solver: Solver, questions: Mapping[int, tuple[Problem, Request]]) -
     keys, answers = list(questions), {}
     for place, completion in solver.sample([request for _, request in questions.values()]):
         problem = questions[keys[place]][0]
-        answers[keys[place]] = solver.task.grade(problem, _as_marked(solver, completion.text)).extracted
+        answers[keys[place]] = solver.task.extract(problem, solver.task.region.as_marked(completion.text))
     return answers
-
-
-def _as_marked(solver: Solver, written: str) -> Completion:
-    return Completion(solver.task.region.opening.rstrip(" ") + written)

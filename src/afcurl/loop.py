@@ -8,17 +8,21 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any
 
+from torch import Tensor
+
 from afcurl import objective
-from afcurl.board import board
 from afcurl.collect import Rollout, advantages_of, as_sample, collect, phase_at
 from afcurl.config import Config
+from afcurl.distributed import Group
 from afcurl.errors import AfcurlError
+from afcurl.keeping import keeping
 from afcurl.planning import Work
 from afcurl.policy.chat import Chat
 from afcurl.policy.memory import is_out_of_memory
 from afcurl.progress import Progress
 from afcurl.results.attempts import summarise
-from afcurl.runs import RunFolder, State
+from afcurl.runs import RunFolder
+from afcurl.runs.checkpoints import Checkpoint
 from afcurl.scoring import attempt
 from afcurl.solver import Solver, chat_for, plan_for
 from afcurl.tasks.splits import Splits, batch_at
@@ -30,51 +34,54 @@ from afcurl.watch import Watch
 log = logging.getLogger(__name__)
 
 
-def run_steps(config: Config, task: Task, splits: Splits, run: RunFolder, progress: Progress) -> None:
+def run_steps(
+    config: Config,
+    task: Task,
+    splits: Splits,
+    run: RunFolder | None,
+    resumed: Checkpoint | None,
+    validate_first: bool,
+    group: Group,
+    progress: Progress,
+) -> None:
+    """Only the process that leads has the `run` and its checkpoint."""
     chat = chat_for(config, task)
     problems, longest = _short_enough(splits.train, chat, config.prompt.max_tokens)
     work = Work(max(config.batch_size, len(splits.dev)), longest + config.sampling.max_new_tokens, trains=True)
-    solver = Solver(config, task, chat, plan_for(config, work, run.plan(config)))
+    solver = Solver(config, task, chat, plan_for(config, work, run.plan(config) if run else None))
     updater = make_updater(solver)
-    checkpoint, state = run.last_checkpoint() or (None, State(0, config.baseline.start))
-    if checkpoint:
-        updater.load(checkpoint)
-        log.info("Resuming after step %d.", state.step)
-    run.begin(config, splits.fingerprint(), splits.labels, solver.plan, state)
+    start = resumed or Checkpoint(0, config.baseline.start, updater.files())
+    step, baseline = group.from_leader([start.step, start.baseline])
+    start = Checkpoint(step, baseline, group.files_from_leader(start.files))
+    updater.load(start.files)
+    if run:
+        run.begin(config, splits.fingerprint(), splits.labels, solver.plan)
 
-    with board(run.path / "tensorboard" if config.log.tensorboard else None, state.step + bool(checkpoint)) as show:
-
-        def validate(step: int) -> None:
-            if splits.dev:
-                run.append("validation", [record := _validation(solver, splits.dev, step, progress)])
-                show("validation", record)
-
-        if not checkpoint:
-            validate(0)
-            run.save_checkpoint(0, state.baseline, updater.save)
-        baseline, watch = state.baseline, Watch(config)
-        progress.begin("Training", config.steps, state.step)
-        for step in range(state.step + 1, config.steps + 1):
+    with keeping(run, solver, updater, start) as keeper:
+        if validate_first:
+            keeper.add_validation(_validation(solver, splits.dev, start.step, group, progress))
+        watch = Watch(config)
+        progress.begin("Training", config.steps, min(start.step, config.steps))
+        for step in range(start.step + 1, config.steps + 1):
             started = perf_counter()
-            rollouts = collect(solver, batch_at(step, problems, config), step)
-            advantages = advantages_of(solver, rollouts, baseline)
-            samples = [as_sample(solver, *pair) for pair in zip(rollouts, advantages, strict=True)]
-            update = update_within_memory(solver, updater, samples, derive_seed(config.seed, step, "dropout"))
-            if not update.applied:
+            rollouts = collect(solver, batch_at(step, problems, config), step, group)
+            pairs = list(zip(rollouts, advantages_of(solver, rollouts, baseline), strict=True))
+            samples = [as_sample(solver, *pair) for pair in group.own(pairs)]
+            seed = derive_seed(config.seed, step, "dropout") + group.rank
+            group.add_up(gradient := gradient_within_memory(solver, updater, samples, seed))
+            if not (update := updater.clip(gradient)).applied:
                 log.warning("Step %d: the gradient is not finite, so it was skipped. Try runtime.dtype=float32.", step)
             baseline = objective.moved_average(baseline, [rollout.reward for rollout in rollouts], config.baseline.rate)
 
-            metrics = _metrics(step, config, rollouts, update) | {"seconds": perf_counter() - started}
-            run.append("rollouts", (_record(step, *pair) for pair in zip(rollouts, advantages, strict=True)))
-            run.append("metrics", [metrics])
-            show("train", metrics)
+            metrics = _metrics(step, config, rollouts, update)
+            with keeper.stepping(baseline, metrics, [_record(step, *pair) for pair in pairs]):
+                updater.apply(update)
+                metrics["seconds"] = perf_counter() - started
             progress.advance("Training", metrics)
-            watch.see(step, rollouts)
-            if validated := _is_due(step, config.validation.every, config):
-                validate(step)
-            if _is_due(step, config.save_every, config) or (validated and run.best_step() == step):
-                run.keep_plan(solver.plan)
-                run.save_checkpoint(step, baseline, updater.save)
+            if group.leads:
+                watch.see(step, rollouts)
+            if splits.dev and config.is_due(step, config.validation.every):
+                keeper.add_validation(_validation(solver, splits.dev, step, group, progress))
 
 
 def make_updater(solver: Solver) -> Updater:
@@ -87,24 +94,20 @@ def make_updater(solver: Solver) -> Updater:
     )
 
 
-def update_within_memory(solver: Solver, updater: Updater, samples: Sequence[Sample], seed: int) -> Update:
+def gradient_within_memory(solver: Solver, updater: Updater, samples: Sequence[Sample], seed: int) -> Tensor:
     """Smaller micro-batches, and then checkpointing, for as long as memory runs out."""
     while True:
         try:
-            return updater.step(samples, seed)
+            return updater.gradient(samples, seed, solver.config.batch_size)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
         plan, lengths = solver.plan, [len(sample.prompt + sample.tokens) for sample in samples]
-        if (tokens := min(plan.micro_batch_tokens, sum(lengths))) > max(lengths):
+        if (tokens := min(plan.micro_batch_tokens, sum(lengths))) > max(lengths, default=0):
             solver.shrink(replace(plan, micro_batch_tokens=tokens // 2), f"with micro-batches of {tokens // 2} tokens")
         else:
             solver.shrink(None if plan.checkpointing else replace(plan, checkpointing=True), "with checkpointing")
         updater.micro_batch_tokens = solver.plan.micro_batch_tokens
-
-
-def _is_due(step: int, every: int, config: Config) -> bool:
-    return step == config.steps or (every > 0 and step % every == 0)
 
 
 def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[list[Problem], int]:
@@ -118,8 +121,10 @@ def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[l
     return kept, max(length for length in lengths if length <= most)
 
 
-def _validation(solver: Solver, problems: Sequence[Problem], step: int, progress: Progress) -> dict[str, Any]:
-    numbered = dict(attempt(solver, problems, 1, progress, f"Validating step {step}"))
+def _validation(
+    solver: Solver, problems: Sequence[Problem], step: int, group: Group, progress: Progress
+) -> dict[str, Any]:
+    numbered = dict(attempt(solver, problems, 1, progress, f"Validating step {step}", group=group))
     attempts = [numbered[number] for number in sorted(numbered)]
     scores = summarise(attempts, 1, solver.config.sampling.max_new_tokens)
     return {"step": step, **scores, "completions": [asdict(one) for one in attempts]}

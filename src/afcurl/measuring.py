@@ -12,13 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.config import Config
+from afcurl.distributed import ALONE, Group
+from afcurl.endpoint import Endpoint, ask_endpoint
 from afcurl.progress import Progress
-from afcurl.results.attempts import by_problem, summarise
+from afcurl.results.attempts import Part, by_problem, summarise
 from afcurl.results.comparison import compare
 from afcurl.results.store import Store, claim_folder, file_with_run
 from afcurl.runs import RunFolder
 from afcurl.tasks.data import Dataset
 from afcurl.tasks.task import Task
+from afcurl.types import ADAPTER_FILES
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +35,16 @@ class Subject:
     run: RunFolder | None = None
     adapter: Path | None = None
     step: int | None = None
+    endpoint: Endpoint | None = None
 
     @property
     def base(self) -> "Subject":
         return Subject(self.config.model, self.config)
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        """Read once, as a run that is still training prunes its checkpoints."""
+        return {name: (self.adapter / name).read_bytes() for name in ADAPTER_FILES} if self.adapter else {}
 
     @cached_property
     def identity(self) -> str:
@@ -50,8 +59,8 @@ class Subject:
             json.dumps([version("afcurl"), model, settings, config.runtime.dtype, config.runtime.quantize]).encode()
         )
         code = [Path(name.rpartition(":")[0]) for name in (config.grader.function, config.region.function) if name]
-        for path in (*code, *sorted(self.adapter.glob("adapter_*") if self.adapter else ())):
-            digest.update(path.read_bytes() if path.is_file() else b"")
+        for content in (*(path.read_bytes() for path in code if path.is_file()), *self.files.values()):
+            digest.update(content)
         return digest.hexdigest()
 
     def store_name(self, dataset: Dataset, k: int) -> str:
@@ -62,16 +71,25 @@ class Subject:
 
 
 def measure(
-    subjects: Sequence[Subject], datasets: Sequence[Dataset], k: int, out: Path, progress: Progress, base: bool = True
+    subjects: Sequence[Subject],
+    datasets: Sequence[Dataset],
+    k: int,
+    out: Path,
+    progress: Progress,
+    base: bool = True,
+    group: Group = ALONE,
 ) -> tuple[list[dict[str, Any]], dict[str, Store]]:
     """A result for each subject and data set, and the stores that the results name."""
     everyone = [*subjects, *(subject.base for subject in subjects if subject.run and base)]
     elsewhere = [subject.run.evaluations for subject in subjects if subject.run]
     names = {subject.store_name(dataset, k) for subject in everyone for dataset in datasets}
     stores = {name: Store(out, name, elsewhere) for name in names}
+    for subject in subjects:
+        if subject.endpoint:
+            _forget_if_finished([(stores[subject.store_name(d, k)], k * len(d.problems)) for d in datasets])
     if saved := sum(len(store.attempts) for store in stores.values()):
         log.info("Using %d completions that are already saved.", saved)
-    _fill(everyone, datasets, k, stores, out, progress)
+    _fill(everyone, datasets, k, stores, out, progress, group)
     claim_folder(out)
 
     def scored(subject: Subject, dataset: Dataset) -> tuple[dict[str, Any], Store]:
@@ -99,6 +117,13 @@ def measure(
     return results, stores
 
 
+def _forget_if_finished(stores: Sequence[tuple[Store, int]]) -> None:
+    """The same address may serve another file by now, so an endpoint's completions only mend an interruption."""
+    if all(len(store.attempts) == size for store, size in stores):
+        for store, _ in stores:
+            store.attempts.clear()
+
+
 def _fill(
     subjects: Sequence[Subject],
     datasets: Sequence[Dataset],
@@ -106,29 +131,28 @@ def _fill(
     stores: Mapping[str, Store],
     out: Path,
     progress: Progress,
+    group: Group,
 ) -> None:
     def unfinished(subject: Subject) -> list[tuple[Dataset, Store]]:
         pairs = ((dataset, stores[subject.store_name(dataset, k)]) for dataset in datasets)
         return [(dataset, store) for dataset, store in pairs if len(store.attempts) < k * len(dataset.problems)]
 
     tasks = [(subject, Task(subject.config)) for subject in subjects if unfinished(subject)]
-    if not tasks:
-        return
-    from afcurl.planning import Work  # after the checks, as these import torch
-    from afcurl.scoring import attempt
-    from afcurl.solver import Solver, chat_for, plan_for
+    for subject, task in tasks:
+        if not subject.endpoint:
+            from afcurl.solver import chat_for  # after the checks, as it imports torch
 
-    chats = [chat_for(subject.config, task) for subject, task in tasks]
-    claim_folder(out)
-    for (subject, task), chat in zip(tasks, chats, strict=True):
+            chat_for(subject.config, task)  # a mistake in any model's name shows before the first is measured
+    for subject, task in tasks:
         if not (work := unfinished(subject)):  # several runs share a base
             continue
-        prompts = [problem.prompt for dataset, _ in work for problem in dataset.problems]
-        longest = len(chat.prompt(max(prompts, key=len))) + subject.config.sampling.max_new_tokens
-        plan = plan_for(subject.config, Work(k * len(prompts), longest, trains=False))
-        solver = Solver(subject.config, task, chat, plan, subject.adapter)
-        for dataset, store in work:
-            label = f"{subject.name} on {dataset.name}"
-            for number, one in attempt(solver, dataset.problems, k, progress, label, store.attempts):
-                store.add(number, one)
-        del solver
+        claim_folder(out)
+        parts = [Part(f"{subject.name} on {d.name}", d.problems, list(store.attempts)) for d, store in work]
+        if subject.endpoint:
+            made = ask_endpoint(subject.endpoint, subject.config, task, parts, k, progress)
+        else:
+            from afcurl.assignments import lead
+
+            made = lead(subject.config, task, subject.files, parts, k, group, progress)
+        for place, number, one in made:
+            work[place][1].add(number, one)

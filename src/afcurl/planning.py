@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from afcurl.config import Config
+from afcurl.distributed import processes_on_host
 from afcurl.errors import AfcurlError
 from afcurl.policy.adapter import block_linears
 from afcurl.policy.blocks import has_fused_blocks
@@ -105,7 +106,10 @@ def make_plan(config: Config, footprint: Footprint, work: Work, device: torch.de
 
 
 def budget_of(config: Config, device: torch.device) -> float:
-    return config.runtime.memory_gb * GB or 0.9 * usable_bytes(device)
+    sharers = processes_on_host()
+    if device.type == "cuda":
+        sharers = -(-sharers // torch.cuda.device_count())
+    return config.runtime.memory_gb * GB or 0.9 * usable_bytes(device) / sharers
 
 
 def _halves(start: int, least: int) -> Iterator[int]:

@@ -1,26 +1,43 @@
 """Sampling and grading the attempts from which a model's scores come."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from itertools import chain
 
-from afcurl.finishing import forced, is_thinking
+from afcurl.distributed import ALONE, Group
+from afcurl.finishing import forced
 from afcurl.progress import Progress
-from afcurl.results.attempts import Attempt, budgets
+from afcurl.results.attempts import Attempt, attempt_of, budgets
 from afcurl.solver import Solver
+from afcurl.tasks.regions import is_thinking
 from afcurl.types import Completion, Grade, Problem, derive_seed
 
 _SLOT_FILLS_PER_ROUND = 4  # an unmarked completion waits for its forced answer until the round ends
 
 
 def attempt(
-    solver: Solver, problems: Sequence[Problem], k: int, progress: Progress, label: str, done: Container[int] = ()
+    solver: Solver,
+    problems: Sequence[Problem],
+    k: int,
+    progress: Progress,
+    label: str,
+    done: Container[int] = (),
+    group: Group = ALONE,
 ) -> Iterator[tuple[int, Attempt]]:
     """`k` attempts at each problem, with their numbers. A problem's random streams are the same for every model."""
     numbers = [number for number in range(k * len(problems)) if number not in done]
     progress.begin(label, k * len(problems), k * len(problems) - len(numbers))
-    size = _SLOT_FILLS_PER_ROUND * solver.plan.slots
+    size = _SLOT_FILLS_PER_ROUND * sum(group.gather(solver.plan.slots))
     for start in range(0, len(numbers), size):
-        yield from _round(solver, {n: problems[n // k] for n in numbers[start : start + size]}, k, progress, label)
+        own = {number: problems[number // k] for number in group.own(numbers[start : start + size])}
+        made = []
+        for number, one in _round(solver, own, k, progress, label):
+            made.append((number, asdict(one)))
+            yield number, one
+        for number, fields in chain.from_iterable(group.gather(made)):
+            if number not in own:
+                progress.advance(label)
+                yield number, Attempt(**fields)
 
 
 def _round(
@@ -43,23 +60,9 @@ def _round(
 
 
 def _attempt(solver: Solver, problem: Problem, completion: Completion, grade: Grade) -> Attempt:
-    text = completion.text
-    thought, closed, _ = text.partition("</think>")
-    thinks = closed or is_thinking(solver.chat.decode(completion.prompt) + text)
-    return Attempt(
-        problem.prompt,
-        problem.answer,
-        text,
-        len(completion.tokens),
-        completion.finished,
-        grade.extracted,
-        grade.correct,
-        lenient=grade.correct if grade.boxed else solver.task.is_right_unmarked(problem, text),
-        forced=grade.correct,
-        think_chars=len(thought) if thinks else 0,
-        regions=[[span.start, span.end] for span in solver.task.spans(problem, completion)],
-        correct_within=_correct_within(solver, problem, completion, grade),
-    )
+    thinks = is_thinking(solver.chat.decode(completion.prompt) + completion.text)
+    within = _correct_within(solver, problem, completion, grade)
+    return attempt_of(solver.task, problem, completion, grade, len(completion.tokens), thinks, within)
 
 
 def _correct_within(solver: Solver, problem: Problem, completion: Completion, grade: Grade) -> list[int]:

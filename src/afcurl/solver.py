@@ -1,10 +1,9 @@
 """A model set up to answer one task's problems."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 from afcurl.config import Config
 from afcurl.engine import make_sampler
@@ -42,7 +41,9 @@ def plan_for(config: Config, work: Work, stored: Plan | None = None) -> Plan:
 
 
 class Solver:
-    def __init__(self, config: Config, task: Task, chat: Chat, plan: Plan, adapter_folder: Path | None = None) -> None:
+    def __init__(
+        self, config: Config, task: Task, chat: Chat, plan: Plan, trained: Mapping[str, bytes] | None = None
+    ) -> None:
         self.config, self.task, self.chat, self.plan = config, task, chat, plan
         runtime, lora = config.runtime, config.lora
         device = choose_device(runtime.device)
@@ -50,8 +51,8 @@ class Solver:
         model = load_model(config.model, runtime.trust_remote_code)
         seed = derive_seed(config.seed, "lora")
         adapter = Adapter(model, lora.rank, lora.alpha, lora.dropout, seed, device=device, dtype=dtype, int8=int8)
-        if adapter_folder:
-            adapter.load(adapter_folder)
+        if trained:
+            adapter.load(trained)
         keep_freed()
         self.policy = Policy(model, chat, adapter)
         self.policy.network.checkpointing = plan.checkpointing

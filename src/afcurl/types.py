@@ -7,6 +7,9 @@ from typing import Protocol
 
 Tokens = tuple[int, ...]
 
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+OPTIMIZER_FILE = "optimizer.safetensors"
+
 
 @dataclass(frozen=True)
 class Problem:

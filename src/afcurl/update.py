@@ -1,21 +1,18 @@
 """From weighted samples to one optimiser step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite, nan
-from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor
 
 from afcurl import objective
-from afcurl.errors import AfcurlError, first_line
 from afcurl.policy.model import Policy, shared_length
-from afcurl.types import Sample, derive_seed
+from afcurl.types import OPTIMIZER_FILE, Sample, derive_seed
 
-_OPTIMIZER_FILE = "optimizer.safetensors"
+_TOTALS = 3  # the loss, the sum of log-probability gaps, and their number
 # Small gradients underflow in fp16. A scale that overflows is lowered within the step, so no step is lost to it.
 _FP16_LOSS_SCALES = (1024.0, 32.0, 1.0, 1 / 32)
 
@@ -49,59 +46,62 @@ class Updater:
         self._parameters = policy.adapter.parameters()
         self._optimizer = torch.optim.AdamW(self._parameters.values(), lr, betas, eps, weight_decay, fused=True)
 
-    def step(self, samples: Sequence[Sample], seed: int) -> Update:
-        """The weights stay as they are if the loss or its gradient is not finite."""
+    def gradient(self, samples: Sequence[Sample], seed: int, batch_size: int | None = None) -> Tensor:
+        """That of this process's share of a batch, flat, with the share's totals at its end. Shares add up."""
         for scale in _FP16_LOSS_SCALES if self._policy.model.dtype == torch.float16 else (1.0,):
-            loss, gap = self.backward(samples, seed, scale)
-            update = Update(loss, float(torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip)), gap)
-            if update.applied:
-                self._optimizer.step()
+            if (flat := self._scaled_gradient(samples, seed, batch_size or len(samples), scale)).isfinite().all():
                 break
+        return flat
+
+    def clip(self, gradient: Tensor) -> Update:
+        loss, gaps, tokens = gradient[-_TOTALS:].tolist()
+        norm = float(torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._clip))
+        return Update(loss, norm, gaps / tokens if tokens and isfinite(gaps) else None)
+
+    def apply(self, update: Update) -> None:
+        """The weights stay as they are if the loss or its gradient is not finite."""
+        if update.applied:
+            self._optimizer.step()
         self._optimizer.zero_grad()
-        return update
 
-    def backward(
-        self, samples: Sequence[Sample], seed: int | None = None, scale: float = 1.0
-    ) -> tuple[float, float | None]:
-        """Leave the batch's gradient on the adapter. Returns the loss and the log-probability gap."""
-        grads = [torch.zeros_like(parameter) for parameter in self._parameters.values()]
-        for parameter, grad in zip(self._parameters.values(), grads, strict=True):
-            parameter.grad = grad
-        loss, gaps = 0.0, [torch.empty(0, device=self._policy.device)]
-        # A sample without advantage adds exactly nothing.
-        for number, micro_batch in enumerate(self._micro_batches([s for s in samples if s.advantage != 0])):
-            with self._policy.adapter.dropout(None if seed is None else derive_seed(seed, number)):
-                part, logprobs = self._backward(micro_batch, len(samples), scale)
-            loss += part
-            drawn = [value for s in micro_batch for value in s.logprobs + (nan,) * (len(s.tokens) - len(s.logprobs))]
-            gaps.append((logprobs - self._policy.tensor(drawn)).abs())
-        if scale != 1:
-            for grad in grads:
-                grad /= scale
-        gap = float(torch.cat(gaps).nanmean())
-        return loss, gap if isfinite(gap) else None
-
-    def save(self, folder: Path) -> None:
-        self._policy.adapter.save(folder)
+    def files(self) -> dict[str, bytes]:
         tensors = {
             f"{name}/{key}": value.cpu()
             for name, parameter in self._parameters.items()
             for key, value in self._optimizer.state[parameter].items()
         }
-        save_file(tensors, folder / _OPTIMIZER_FILE)
+        return self._policy.adapter.files() | {OPTIMIZER_FILE: save(tensors)}
 
-    def load(self, folder: Path) -> None:
-        self._policy.adapter.load(folder)
-        try:
-            stored = load_file(folder / _OPTIMIZER_FILE)
-        except (OSError, SafetensorError) as error:
-            raise AfcurlError(f"The checkpoint {folder} cannot be read: {first_line(error)}") from error
+    def load(self, files: Mapping[str, bytes]) -> None:
+        self._policy.adapter.load(files)
+        stored = load(files[OPTIMIZER_FILE])
         numbers = {name: number for number, name in enumerate(self._parameters)}
         state: dict[int, dict[str, Tensor]] = {}
         for path, value in stored.items():
             name, _, key = path.rpartition("/")
             state.setdefault(numbers[name], {})[key] = value.clone()
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+
+    def _scaled_gradient(self, samples: Sequence[Sample], seed: int, batch_size: int, scale: float) -> Tensor:
+        """The parameters' `grad` are views of the result, so one all-reduce carries everything."""
+        sizes = [parameter.numel() for parameter in self._parameters.values()]
+        flat = torch.zeros(sum(sizes) + _TOTALS, device=self._policy.device)
+        *grads, totals = flat.split([*sizes, _TOTALS])
+        for parameter, grad in zip(self._parameters.values(), grads, strict=True):
+            parameter.grad = grad.view_as(parameter)
+        loss, gaps = 0.0, [torch.empty(0, device=self._policy.device)]
+        # A sample without advantage adds exactly nothing.
+        for number, micro_batch in enumerate(self._micro_batches([s for s in samples if s.advantage != 0])):
+            with self._policy.adapter.dropout(derive_seed(seed, number)):
+                part, logprobs = self._backward(micro_batch, batch_size, scale)
+            loss += part
+            drawn = [value for s in micro_batch for value in s.logprobs + (nan,) * (len(s.tokens) - len(s.logprobs))]
+            gaps.append((logprobs - self._policy.tensor(drawn)).abs())
+        if scale != 1:
+            flat /= scale
+        gap = torch.cat(gaps)
+        totals.copy_(self._policy.tensor([loss, float(gap.nansum()), float((~gap.isnan()).sum())]))
+        return flat
 
     def _backward(self, samples: Sequence[Sample], batch_size: int, scale: float) -> tuple[float, Tensor]:
         policy = self._policy

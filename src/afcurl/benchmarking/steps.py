@@ -13,7 +13,7 @@ from afcurl.benchmarking.limit import least_seconds, measure_machine
 from afcurl.collect import as_sample, collect
 from afcurl.config import Config
 from afcurl.errors import AfcurlError
-from afcurl.loop import make_updater, update_within_memory
+from afcurl.loop import gradient_within_memory, make_updater
 from afcurl.planning import GB, Work
 from afcurl.policy.hardware import wait_for
 from afcurl.policy.memory import held_bytes, peak_bytes
@@ -64,7 +64,7 @@ def prepare(
     solver = Solver(config, task, chat, plan)
     updater = make_updater(solver)
     ((_, first),) = solver.sample([Request(chat.prompt(problems[0].prompt)[:16], 4)])
-    updater.backward([Sample(first.prompt, first.tokens, (1.0,) * len(first.tokens), 1.0)])
+    updater.gradient([Sample(first.prompt, first.tokens, (1.0,) * len(first.tokens), 1.0)], 0)
     return solver, updater
 
 
@@ -74,7 +74,7 @@ def timed_step(solver: Solver, updater: Updater, problems: Sequence[Problem], st
     rollouts = collect(solver, problems, step)
     sampled = perf_counter()
     samples = [as_sample(solver, rollout, (-1.0) ** (step + n)) for n, rollout in enumerate(rollouts)]
-    update = update_within_memory(solver, updater, samples, step)
+    updater.apply(update := updater.clip(gradient_within_memory(solver, updater, samples, step)))
     wait_for(solver.policy.device)
     if not update.applied:
         raise AfcurlError("The gradient is not finite, so the step cannot be timed. Try runtime.dtype=float32.")

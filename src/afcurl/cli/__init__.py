@@ -10,6 +10,7 @@ import afcurl
 from afcurl.cli import tables
 from afcurl.cli.terminal import print_json, say, working
 from afcurl.config import parse_setting
+from afcurl.distributed import is_follower
 from afcurl.errors import AfcurlError
 from afcurl.evaluation import results_folder
 
@@ -73,7 +74,8 @@ def train(
             settings=_parsed(settings),
             progress=progress,
         )
-    say(*tables.training(result))
+    if not is_follower():
+        say(*tables.training(result))
 
 
 @app.command("eval")
@@ -105,7 +107,8 @@ def evaluate(
             settings=_parsed(settings),
             progress=progress,
         )
-    print_json(results) if json else say(*tables.evaluation(results, results_folder(models, out)))
+    if not is_follower():
+        print_json(results) if json else say(*tables.evaluation(results, results_folder(models, out)))
 
 
 @app.command()

@@ -92,6 +92,9 @@ class Runtime(Section):
     slots: Positive = 32
     micro_batch_tokens: Positive = 1024
     trust_remote_code: bool = False
+    timeout_seconds: Annotated[Real, Field(ge=0.1, le=1e6)] = 600.0
+    retries: Annotated[Count, Field(le=20)] = 3
+    requests: Annotated[Positive, Field(le=256)] = 4
 
 
 class Prompt(Section):
@@ -178,6 +181,8 @@ class Config(Section):
     batch_size: Positive = 1
     seed: Whole = 42
     save_every: Count = 200
+    save_minutes: Weight = 10.0
+    keep_checkpoints: Count = 3
 
     sampling: Sampling = Sampling()
     focus: Focus = Focus()
@@ -194,3 +199,6 @@ class Config(Section):
     guide: Guide = Guide()
     reward: Reward = Reward()
     log: Log = Log()
+
+    def is_due(self, step: int, every: int) -> bool:
+        return step == self.steps or (every > 0 and step % every == 0)

@@ -1,25 +1,21 @@
 """The LoRA layers of one model, stored in PEFT's format."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from afcurl.errors import AfcurlError, first_line
+from afcurl.errors import AfcurlError
 from afcurl.policy.blocks import sibling_of
 from afcurl.policy.frozen import freeze
 from afcurl.policy.lora import Dropout, LoraLinear, Projection
 from afcurl.policy.memory import MappedWeights
-
-_WEIGHTS_FILE = "adapter_model.safetensors"
-_CONFIG_FILE = "adapter_config.json"
+from afcurl.types import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
 
 def block_linears(model: Any) -> dict[str, Any]:
@@ -89,7 +85,7 @@ class Adapter:
         finally:
             self._dropout.seed = None
 
-    def save(self, folder: Path) -> None:
+    def files(self) -> dict[str, bytes]:
         config = {
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
@@ -102,19 +98,18 @@ class Adapter:
             "bias": "none",
             "inference_mode": True,
         }
-        (folder / _CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         tensors = {name: parameter.detach().cpu() for name, parameter in self.parameters().items()}
-        save_file(tensors, folder / _WEIGHTS_FILE, metadata={"format": "pt"})
+        return {
+            ADAPTER_CONFIG: (json.dumps(config, indent=2) + "\n").encode(),
+            ADAPTER_WEIGHTS: save(tensors, metadata={"format": "pt"}),
+        }
 
     @torch.no_grad()
-    def load(self, folder: Path) -> None:
-        try:
-            stored = load_file(folder / _WEIGHTS_FILE)
-        except (OSError, SafetensorError) as error:
-            raise AfcurlError(f"The adapter in {folder} cannot be read: {first_line(error)}") from error
+    def load(self, files: Mapping[str, bytes]) -> None:
+        stored = load(files[ADAPTER_WEIGHTS])
         parameters = self.parameters()
         if {name: value.shape for name, value in stored.items()} != {n: p.shape for n, p in parameters.items()}:
-            raise AfcurlError(f"The adapter in {folder} does not fit {self._base_name}. Has that model changed?")
+            raise AfcurlError(f"The run's adapter does not fit {self._base_name}. Has that model changed?")
         for name, parameter in parameters.items():
             parameter.copy_(stored[name])
 

@@ -49,9 +49,7 @@ def read_runs(names: Sequence[str]) -> list[Run]:
 
 
 def _read(name: str) -> Run:
-    folder = RunFolder(Path(name))
-    if not folder.exists:
-        raise AfcurlError(f"{name} is not a run's folder. Name the --out of `afcurl train`.")
+    folder = RunFolder.named(name)
     config, validations = folder.config(), list(folder.records("validation"))
     measurements = [_evaluated(folder, result) for result in filed(folder)]
     if len(validations) > 1 and not any(one.before for one in measurements):

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from afcurl.stats import pass_at, wilson_interval
+from afcurl.tasks.task import Task
+from afcurl.types import Completion, Grade, Problem
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,36 @@ class Attempt:
 
 
 ByProblem = Sequence[Sequence[Attempt]]
+
+
+class Part(NamedTuple):
+    """A data set to attempt, with the numbers of the attempts that are already saved."""
+
+    label: str
+    problems: Sequence[Problem]
+    done: Sequence[int]
+
+
+def attempt_of(
+    task: Task, problem: Problem, completion: Completion, grade: Grade, tokens: int, thinks: bool, within: Sequence[int]
+) -> Attempt:
+    """Before any forced answer. `thinks` says that thinking was left open."""
+    text = completion.text
+    thought, closed, _ = text.partition("</think>")
+    return Attempt(
+        problem.prompt,
+        problem.answer,
+        text,
+        tokens,
+        completion.finished,
+        grade.extracted,
+        grade.correct,
+        lenient=grade.correct if grade.boxed else task.is_right_unmarked(problem, text),
+        forced=grade.correct,
+        think_chars=len(thought) if closed or thinks else 0,
+        regions=[[span.start, span.end] for span in task.spans(problem, completion)],
+        correct_within=within,
+    )
 
 
 def by_problem(attempts: Sequence[Attempt], k: int) -> ByProblem:

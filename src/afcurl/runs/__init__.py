@@ -1,35 +1,46 @@
 """A run's folder: its settings, logs and checkpoints. docs/reference.md describes the format."""
 
 import json
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import tomli_w
+from filelock import FileLock, Timeout
 
-from afcurl.config import Config, load_config
+from afcurl.config import Config, load_config, override
 from afcurl.config.loading import flatten
 from afcurl.errors import AfcurlError
-from afcurl.files import whole_lines, write_whole
-from afcurl.types import Plan
+from afcurl.files import write_whole
+from afcurl.runs.checkpoints import Checkpoint, Checkpoints
+from afcurl.runs.logs import Logs
+from afcurl.types import ADAPTER_FILES, Plan
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-LOGS = ("metrics", "rollouts", "validation")
+_LOCK = "run.lock"
+_BEFORE_BEGINNING = {_LOCK, "run.json.partial", "run.json", "config.toml.partial"}
 
-# These may change when a run is resumed. The data is compared by its content instead.
 _PLANNED_FROM = ("runtime.device", "runtime.memory_gb", "runtime.slots", "runtime.micro_batch_tokens")
-_FREE = ("steps", "save_every", "data", "dev", "test", "log.tensorboard", *_PLANNED_FROM)
+# These may change when a run is resumed. The data is compared by its content instead.
+_FREE = {
+    *("steps", "save_every", "save_minutes", "keep_checkpoints", "data", "dev", "test", "log.tensorboard"),
+    *("runtime.timeout_seconds", "runtime.retries", "runtime.requests", *_PLANNED_FROM),
+}
 
 
-@dataclass(frozen=True)
-class State:
-    """All that a step depends on, besides the adapter and the optimiser."""
+def binding_settings(config: Config) -> dict[str, Any]:
+    """Those that make a run the run that it is."""
+    return {key: value for key, value in flatten(config.model_dump()).items() if key not in _FREE}
 
-    step: int
-    baseline: float
-    log_bytes: Mapping[str, int] = field(default_factory=dict)
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], form: str) -> list[str]:
+    return [form.format(key, old.get(key), new.get(key)) for key in {**old, **new} if old.get(key) != new.get(key)]
 
 
 class RunFolder:
@@ -37,10 +48,18 @@ class RunFolder:
         self.path = path
         self.adapter = path / "adapter"
         self.evaluations = path / "eval"
+        self.checkpoints, self.logs = Checkpoints(path / "checkpoints"), Logs(path)
+        self.records = self.logs.records
+
+    @classmethod
+    def named(cls, name: str | os.PathLike[str]) -> Self:
+        if not (run := cls(Path(name))).exists:
+            raise AfcurlError(f"{name} is not a run's folder. Name the --out of `afcurl train`.")
+        return run
 
     @property
     def exists(self) -> bool:
-        return (self.path / "run.json").is_file()
+        return (self.path / "run.json").is_file() and not self._never_began()
 
     def config(self) -> Config:
         self._header()
@@ -63,104 +82,117 @@ class RunFolder:
     def check(self, config: Config, fingerprint: str) -> None:
         """Refuse a folder that holds anything but this same run."""
         if not self.exists:
-            if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            if self.path.exists() and not (self.path.is_dir() and self._never_began()):
                 raise AfcurlError(f"{self.path} exists and is not a run. Choose another --out.")
             return
-        stored, given = flatten(self.config().model_dump()), flatten(config.model_dump())
-        changes = [
-            f"{key} was {stored.get(key)!r} and is now {given.get(key)!r}"
-            for key in stored | given
-            if key not in _FREE and stored.get(key) != given.get(key)
-        ]
+        changes = differences(binding_settings(self.config()), binding_settings(config), "{} was {!r} and is now {!r}")
         if not changes and self._header().get("data") != fingerprint:
-            changes = ["the problems in its data have changed"]
+            changes = [self._change_of_data(config)]
         if changes:
             raise AfcurlError(
                 f"{self.path} holds a different run: {'; '.join(changes)}. Undo that to resume, or use another --out."
             )
 
-    def begin(self, config: Config, fingerprint: str, labels: Sequence[str], plan: Plan, state: State) -> None:
-        """Write the settings, and drop what was logged after the checkpoint, as those steps will be taken again."""
+    @contextmanager
+    def claimed(self, config: Config, fingerprint: str) -> Iterator[None]:
+        """For this process alone. The system holds the lock, so it ends with the process however that ends."""
+        self.check(config, fingerprint)
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
-        write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise AfcurlError(
+                f"Another process is training in {self.path}. Wait for it, stop it, or use another --out."
+            ) from None
+        try:
+            self.check(config, fingerprint)  # another process may have begun meanwhile
+            yield
+        finally:
+            lock.release()
+            if is_new and os.listdir(self.path) in ([], [_LOCK]):  # noqa: PTH208
+                with suppress(OSError):
+                    (self.path / _LOCK).unlink(missing_ok=True)
+                    self.path.rmdir()
+
+    def begin(self, config: Config, fingerprint: str, labels: Sequence[str], plan: Plan) -> None:
         header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels, "plan": asdict(plan)}
         write_whole(self.path / "run.json", json.dumps(header) + "\n")
-        for name in LOGS:
-            with self._log(name).open("ab") as log:
-                log.truncate(min(log.tell(), state.log_bytes.get(name, 0)))
+        write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
 
-    def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
-        with self._log(name).open("a", encoding="utf-8") as log:
-            log.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
+    def rewind(self) -> Checkpoint | None:
+        """Make the folder that of its newest whole checkpoint. None if there is nothing to resume."""
+        checkpoint, steps = self.checkpoints.newest(), self.checkpoints.steps()
+        if checkpoint is None and steps != [0] and (steps or self.adapter.exists()):
+            raise AfcurlError(
+                f"{self.path} has no whole checkpoint to resume from, so it is left as it is. "
+                "Restore checkpoints/ from a copy, or start again with another --out."
+            )
+        step = checkpoint.step if checkpoint else -1
+        self.logs.cut_after(step)
+        self.checkpoints.set_aside_after(step)
+        if checkpoint:
+            self._publish(checkpoint)
+            if (logged := sum(1 for _ in self.records("metrics"))) < step:
+                log.warning("%s has lost lines: it has %d for %d steps.", self.path / "metrics.jsonl", logged, step)
+        return checkpoint
 
-    def records(self, name: str) -> Iterator[dict[str, Any]]:
-        if (path := self._log(name)).exists():
-            try:
-                yield from map(json.loads, whole_lines(path))
-            except ValueError as error:
-                raise AfcurlError(f"{path} is damaged: a line of it is not JSON.") from error
+    def save(self, checkpoint: Checkpoint) -> None:
+        self.logs.sync()
+        self.checkpoints.save(checkpoint)
+        self._publish(checkpoint)
+
+    def prune(self, config: Config) -> None:
+        """The last but one stays in case the last is damaged. Those saved on the timer push out no scheduled one."""
+        steps = self.checkpoints.steps()
+        scheduled = [step for step in steps if step == 0 or (config.save_every and step % config.save_every == 0)]
+        self.checkpoints.prune([*steps[-2:], *scheduled[-config.keep_checkpoints :], self.best_step()])
 
     def best_step(self) -> int | None:
         """The step with the highest validation accuracy. Of equals, the last."""
-        return max(((record["accuracy"], record["step"]) for record in self.records("validation")), default=(0, None))[
-            1
-        ]
-
-    def checkpoint(self, step: int) -> Path:
-        return self.path / "checkpoints" / f"step-{step}"
+        scores = [(record["accuracy"], record["step"]) for record in self.records("validation")]
+        return max(scores)[1] if scores else None
 
     def chosen(self, which: str | int) -> tuple[Path, int]:
         """The adapter and the step of "last", "best" or a step."""
         which = str(which).strip().lower()
-        if not self.adapter.is_dir():
-            raise AfcurlError(f"The run {self.path} has no adapter yet. Resume it with the command that started it.")
-        last = self.last_checkpoint()
-        last_step = last[1].step if last else sum(1 for _ in self.records("metrics"))
-        if which in ("last", str(last_step)):
-            return self.adapter, last_step
-        if which != "best" and not which.isdecimal():
+        if which not in ("last", "best") and not which.isdecimal():
             raise AfcurlError(f"--checkpoint takes last, best or a step's number, but was given '{which}'.")
-        if (step := self.best_step() if which == "best" else int(which)) is None:
+        steps = self.checkpoints.steps()
+        if not steps and not self.adapter.is_dir():
+            raise AfcurlError(f"The run {self.path} has no adapter yet. Resume it with the command that started it.")
+        last = steps[-1] if steps else sum(1 for _ in self.records("metrics"))
+        step = last if which == "last" else self.best_step() if which == "best" else int(which)
+        if step is None:
             raise AfcurlError(f"The run {self.path} was not validated, so it has no best checkpoint. Use the last.")
-        if not self.checkpoint(step).is_dir():
-            kept = ", ".join(map(str, self._saved_steps())) or "none"
+        if step != last and step not in steps:
+            kept = ", ".join(map(str, steps)) or "none"
             raise AfcurlError(f"The run {self.path} has no checkpoint of step {step}. The steps kept are: {kept}.")
-        return self.checkpoint(step), step
+        for number in [step, *(reversed(steps[:-1]) if which == "last" else ())]:
+            # The checkpoint first, as `adapter/` changes while a run trains.
+            for folder in [self.checkpoints.folder(number), *[self.adapter] * (number == last)]:
+                if self.checkpoints.read(number, ADAPTER_FILES, folder):
+                    if number != step:
+                        log.warning("The adapter of step %d is damaged. Using that of step %d.", step, number)
+                    return folder, number
+        raise AfcurlError(f"The adapter of step {step} in {self.path} is damaged. Choose another --checkpoint.")
 
-    def last_checkpoint(self) -> tuple[Path, State] | None:
-        if not (steps := self._saved_steps()):
-            return None
-        folder = self.checkpoint(steps[-1])
-        try:
-            return folder, State(**json.loads((folder / "state.json").read_text(encoding="utf-8")))
-        except (OSError, ValueError, TypeError) as error:
-            raise AfcurlError(
-                f"The checkpoint {folder} is damaged. Remove it to resume from the one before."
-            ) from error
-
-    def save_checkpoint(self, step: int, baseline: float, write: Callable[[Path], None]) -> None:
-        """The checkpoint appears whole or not at all. `adapter/` follows it."""
-        state = State(step, baseline, {name: self._log(name).stat().st_size for name in LOGS})
-        partial = self.path / "checkpoints" / "partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        write(partial)
-        (partial / "state.json").write_text(json.dumps(asdict(state)) + "\n", encoding="utf-8")
-        self.publish(partial.rename(self.checkpoint(step)))
-
-    def publish(self, checkpoint: Path) -> None:
-        """Make `adapter/` that of the checkpoint."""
+    def _publish(self, checkpoint: Checkpoint) -> None:
         self.adapter.mkdir(exist_ok=True)
-        for source in checkpoint.glob("adapter_*"):
-            target = self.adapter / source.name
-            if not target.exists() or target.read_bytes() != source.read_bytes():
-                Path(shutil.copyfile(source, self.adapter / "partial")).replace(target)
+        for name in ADAPTER_FILES:
+            if not (target := self.adapter / name).exists() or target.read_bytes() != checkpoint.files[name]:
+                write_whole(target, checkpoint.files[name])
 
-    def _saved_steps(self) -> list[int]:
-        return sorted(int(path.name[5:]) for path in self.path.glob("checkpoints/step-*") if path.name[5:].isdecimal())
+    def _never_began(self) -> bool:
+        """It is empty, or a process died in it before the settings were written."""
+        names = {path.name for path in self.path.iterdir()}
+        return not names or (_LOCK in names and names <= _BEFORE_BEGINNING)
 
-    def _log(self, name: str) -> Path:
-        return self.path / f"{name}.jsonl"
+    def _change_of_data(self, config: Config) -> str:
+        old, new = ({"data": ", ".join(one.data), "dev": one.dev} for one in (self.config(), config))
+        named = differences(old, new, "{} was {!r} and is now {!r}")
+        return f"the problems in its data have changed ({'; '.join(named) or ', '.join(filter(None, new.values()))})"
 
     def _header(self) -> dict[str, Any]:
         try:
@@ -173,3 +205,18 @@ class RunFolder:
                 f"{self.path} has run format {header['format']}, from a newer afcurl. Upgrade to open it."
             )
         return header
+
+
+def settings_for(
+    run: RunFolder | None,
+    recipe: str | os.PathLike[str] | None,
+    max_new_tokens: int | None,
+    settings: Mapping[str, Any] | None,
+) -> Config:
+    """For using a model: the recipe's, or else the run's. Its hardware, and its trust in code, do not carry over."""
+    if run and recipe is None:
+        config = run.config().model_copy(update={"runtime": Config().runtime})
+    else:
+        config = load_config(os.fspath(recipe or "default"))
+    cap = {} if max_new_tokens is None else {"sampling.max_new_tokens": max_new_tokens}
+    return override(config, {**(settings or {}), **cap})

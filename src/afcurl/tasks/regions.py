@@ -12,6 +12,8 @@ from afcurl.types import Completion
 
 Finder = Callable[[Completion], list[Span]]
 
+ANSWER_TOKENS = 32  # the most that a model writes after the cue
+
 
 @dataclass(frozen=True)
 class Region:
@@ -25,10 +27,18 @@ class Region:
         """How a prompt shows the format."""
         return self.opening + self.closing if self.closing else self.opening + "..."
 
-    @property
-    def cue(self) -> str:
-        """What makes a model give its answer now."""
-        return "\n\n" + ("The final answer is " if self.opening.startswith(("\\", "<")) else "") + self.opening
+    def cue_after(self, text: str) -> str:
+        """What makes a model give its answer now. It closes any thinking that `text` left open."""
+        lead = "The final answer is " if self.opening.startswith(("\\", "<")) else ""
+        return "\n</think>" * is_thinking(text) + "\n\n" + lead + self.opening
+
+    def as_marked(self, written: str) -> Completion:
+        """What a model wrote after the cue."""
+        return Completion(self.opening.rstrip(" ") + written)
+
+
+def is_thinking(text: str) -> bool:
+    return text.rfind("<think>") > text.rfind("</think>")
 
 
 def make_region(settings: schema.Region) -> Region:

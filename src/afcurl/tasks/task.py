@@ -31,9 +31,7 @@ class Task:
     def grade(self, problem: Problem, completion: Completion) -> Grade:
         grader = self.grader(problem)
         with self._blaming_user_code(problem):
-            spans = self.region.spans(completion)
-            if not self.region.is_marked:
-                spans = [span._replace(answer=grader.read_unmarked(span.answer or "", problem)) for span in spans]
+            spans = self._read(problem, completion)
             start = spans[0].start if spans else None
             closed = [span for span in spans if span.answer is not None]
             if not closed:
@@ -50,6 +48,12 @@ class Task:
         )
         return Grade(verdict.correct, answer, start, valid, verdict.terms)
 
+    def extract(self, problem: Problem, completion: Completion) -> str | None:
+        """The answer that `grade` would judge. It needs no gold."""
+        with self._blaming_user_code(problem):
+            closed = [span for span in self._read(problem, completion) if span.answer is not None]
+        return ", ".join(_last_listed(closed, completion.text)) if closed else None
+
     def spans(self, problem: Problem, completion: Completion) -> list[Span]:
         with self._blaming_user_code(problem):
             return self.region.spans(completion)
@@ -62,6 +66,12 @@ class Task:
     def is_right(self, problem: Problem, answer: str, text: str) -> bool:
         with self._blaming_user_code(problem):
             return self.grader(problem).judge(answer, problem, text).correct
+
+    def _read(self, problem: Problem, completion: Completion) -> list[Span]:
+        spans, grader = self.region.spans(completion), self.grader(problem)
+        if self.region.is_marked:
+            return spans
+        return [span._replace(answer=grader.read_unmarked(span.answer or "", problem)) for span in spans]
 
     @contextmanager
     def _blaming_user_code(self, problem: Problem) -> Iterator[None]:

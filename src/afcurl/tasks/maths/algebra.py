@@ -16,7 +16,7 @@ from sympy.parsing import sympy_parser
 
 _MAX_BITS = 2_000_000
 _MEMORY_BYTES = 2_000_000_000
-_ORPHAN_SECONDS = 20
+_ORPHAN_SECONDS = 6  # just over the time that a comparison is given
 _ROUNDING = sympy.Rational(1, 10**6)
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
 _REWRITES = [

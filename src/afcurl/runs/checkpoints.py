@@ -1,0 +1,97 @@
+"""A run's checkpoints. Each appears whole or not at all, and is checked when it is read."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, deserialize
+
+from afcurl.files import sync, write_whole
+from afcurl.types import ADAPTER_FILES, OPTIMIZER_FILE
+
+log = logging.getLogger(__name__)
+
+_STATE, _DIGESTS = "state.json", "digests.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that the next step depends on. Data order, schedule and random streams follow from the step."""
+
+    step: int
+    baseline: float
+    files: Mapping[str, bytes]  # the adapter and the optimiser
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self._path, self._partial = path, path / "partial"
+
+    def folder(self, step: int) -> Path:
+        return self._path / f"step-{step}"
+
+    def steps(self) -> list[int]:
+        return sorted(int(path.name[5:]) for path in self._path.glob("step-*") if path.name[5:].isdecimal())
+
+    def newest(self) -> Checkpoint | None:
+        """That is whole."""
+        for step in reversed(self.steps()):
+            if files := self.read(step, (_STATE, *ADAPTER_FILES, OPTIMIZER_FILE)):
+                with suppress(KeyError, TypeError, ValueError):
+                    return Checkpoint(step, float(json.loads(files.pop(_STATE))["baseline"]), files)
+            log.warning("The checkpoint %s is damaged. Going back to the one before.", self.folder(step))
+        return None
+
+    def read(self, step: int, names: tuple[str, ...], copy: Path | None = None) -> dict[str, bytes] | None:
+        """Files of a checkpoint, or of its `copy`. None if one is missing or is not as it was written."""
+        record = self.folder(step) / _DIGESTS
+        try:
+            files = {name: ((copy or self.folder(step)) / name).read_bytes() for name in names}
+            if record.exists():
+                return files if _digests(files).items() <= dict(json.loads(record.read_bytes())).items() else None
+            for name, content in files.items():  # digests are optional in the format
+                json.loads(content) if name.endswith(".json") else deserialize(content)
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, SafetensorError):
+            return None
+        return files
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        state = json.dumps({"step": checkpoint.step, "baseline": checkpoint.baseline}) + "\n"
+        files = {**checkpoint.files, _STATE: state.encode()}
+        self._discard_partial()
+        try:
+            self._partial.mkdir(parents=True)
+            for name, content in files.items():
+                write_whole(self._partial / name, content)
+            write_whole(self._partial / _DIGESTS, json.dumps(_digests(files), indent=1) + "\n")
+            sync(self._partial)
+            self._partial.rename(self.folder(checkpoint.step))
+            sync(self._path)
+        finally:
+            self._discard_partial()
+
+    def prune(self, kept: Container[int | None]) -> None:
+        """One without digests was saved when every checkpoint was kept for good, so it stays."""
+        self._discard_partial()
+        for step in self.steps():
+            if step not in kept and (self.folder(step) / _DIGESTS).exists():
+                self.folder(step).rename(self._partial)  # so that a kill leaves no half of a checkpoint
+                self._discard_partial()
+
+    def set_aside_after(self, step: int) -> None:
+        for later in self.steps():
+            if later > step:
+                shutil.rmtree(aside := self._path / f"damaged-{later}", ignore_errors=True)
+                self.folder(later).rename(aside)
+
+    def _discard_partial(self) -> None:
+        shutil.rmtree(self._partial, ignore_errors=True)
+
+
+def _digests(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
