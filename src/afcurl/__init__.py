@@ -11,20 +11,24 @@ from afcurl.types import Problem
 
 if TYPE_CHECKING:
     from afcurl.ablation import ablate
+    from afcurl.asking import ask
     from afcurl.benchmarking import bench
     from afcurl.evaluation import evaluate
+    from afcurl.exporting import export
     from afcurl.inspection import data, grade
     from afcurl.reporting import report
     from afcurl.training import train
 
-__all__ = ["AfcurlError", "Problem", "ablate", "bench", "data", "evaluate", "grade", "report", "train"]
+__all__ = ["AfcurlError", "Problem", "ablate", "ask", "bench", "data", "evaluate", "export", "grade", "report", "train"]
 
 # Loaded on first use, so that importing the package does not import torch.
 _HOMES = {
     "ablate": "ablation",
+    "ask": "asking",
     "bench": "benchmarking",
     "data": "inspection",
     "evaluate": "evaluation",
+    "export": "exporting",
     "grade": "inspection",
     "report": "reporting",
     "train": "training",

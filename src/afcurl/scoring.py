@@ -10,7 +10,7 @@ from afcurl.progress import Progress
 from afcurl.results.attempts import Attempt, attempt_of, budgets
 from afcurl.solver import Solver
 from afcurl.tasks.regions import is_thinking
-from afcurl.types import Completion, Grade, Problem, derive_seed
+from afcurl.types import Completion, Grade, Problem, attempt_seed
 
 _SLOT_FILLS_PER_ROUND = 4  # an unmarked completion waits for its forced answer until the round ends
 
@@ -24,7 +24,7 @@ def attempt(
     done: Container[int] = (),
     group: Group = ALONE,
 ) -> Iterator[tuple[int, Attempt]]:
-    """`k` attempts at each problem, with their numbers. A problem's random streams are the same for every model."""
+    """`k` attempts at each problem, with their numbers."""
     numbers = [number for number in range(k * len(problems)) if number not in done]
     progress.begin(label, k * len(problems), k * len(problems) - len(numbers))
     size = _SLOT_FILLS_PER_ROUND * sum(group.gather(solver.plan.slots))
@@ -44,7 +44,7 @@ def _round(
     solver: Solver, problems: Mapping[int, Problem], k: int, progress: Progress, label: str
 ) -> Iterator[tuple[int, Attempt]]:
     numbers, task = list(problems), solver.task
-    seeds = [derive_seed(solver.config.seed, "eval", problems[number].prompt, number % k) for number in numbers]
+    seeds = [attempt_seed(solver.config.seed, problems[number], number % k) for number in numbers]
     unmarked: dict[int, tuple[Completion, Attempt]] = {}
     for index, completion, grade in solver.graded(list(problems.values()), seeds):
         one = _attempt(solver, problems[numbers[index]], completion, grade)

@@ -60,18 +60,17 @@ class Solver:
 
     def solve(self, problems: Sequence[Problem], seeds: Sequence[int]) -> Iterator[tuple[int, Completion]]:
         """One completion for each problem, as each ends, with its problem's index."""
-        sampling = self.config.sampling
-        requests = []
-        for problem, seed in zip(problems, seeds, strict=True):
-            prompt = self.chat.prompt(problem.prompt)
-            if (cap := self.room(len(prompt), sampling.max_new_tokens)) < 1:
-                raise AfcurlError(
-                    f"The prompt of {problem.origin} has {len(prompt)} tokens, and the model reads at most "
-                    f"{self.policy.context}. Shorten it, or use a model with a longer context."
-                )
-            requests.append(Request(prompt, cap, sampling.temperature, sampling.top_p, seed))
-        for index, completion in self.sample(requests):
+        for index, completion in self.sample([self.request(*pair) for pair in zip(problems, seeds, strict=True)]):
             yield index, self.with_tail(completion)
+
+    def request(self, problem: Problem, seed: int) -> Request:
+        sampling, prompt = self.config.sampling, self.chat.prompt(problem.prompt)
+        if (cap := self.room(len(prompt), sampling.max_new_tokens)) < 1:
+            raise AfcurlError(
+                f"The prompt of {problem.origin} has {len(prompt)} tokens, and the model reads at most "
+                f"{self.policy.context}. Shorten it, or use a model with a longer context."
+            )
+        return Request(prompt, cap, sampling.temperature, sampling.top_p, seed)
 
     def graded(self, problems: Sequence[Problem], seeds: Sequence[int]) -> Iterator[tuple[int, Completion, Grade]]:
         """As `solve`. A completion is graded while the others are still being sampled."""

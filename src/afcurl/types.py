@@ -109,3 +109,8 @@ def derive_seed(*parts: object) -> int:
     """The seed of one random stream. It depends on `parts` alone, on every machine."""
     digest = hashlib.sha256("\x1f".join(map(str, parts)).encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
+
+
+def attempt_seed(seed: int, problem: Problem, draw: int) -> int:
+    """Outside training, a problem's random streams are the same for every model."""
+    return derive_seed(seed, "eval", problem.prompt, draw)

@@ -1,6 +1,9 @@
 """The afcurl command: arguments in, tables and progress out."""
 
+from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +11,7 @@ import typer
 
 import afcurl
 from afcurl.cli import tables
-from afcurl.cli.terminal import print_json, say, working
+from afcurl.cli.terminal import input_lines, print_json, say, working, writer
 from afcurl.config import parse_setting
 from afcurl.distributed import is_follower
 from afcurl.errors import AfcurlError
@@ -28,6 +31,8 @@ Steps = Annotated[int | None, typer.Option(help="Optimiser steps.")]
 BatchSize = Annotated[int | None, typer.Option(help="Problems in a step.")]
 K = Annotated[int, typer.Option(help="Completions for each problem.")]
 Limit = Annotated[int | None, typer.Option(help="Measure on the first N problems.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Checkpoint = Annotated[str, typer.Option(help="Of a run: last, best or a step.")]
 MaxNewTokens = Annotated[int | None, typer.Option(help="The longest completion.")]
 
 
@@ -80,12 +85,12 @@ def train(
 
 @app.command("eval")
 def evaluate(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL_OR_RUN...", help="Hub ids, model folders or runs.")],
+    models: Annotated[list[str], typer.Argument(metavar="MODEL_OR_RUN...", help="Hub ids, folders, runs or servers.")],
     data: Annotated[list[str], typer.Option(help=f"{_DATA} `paper` is its ten benchmarks. Repeats.")],
     k: K = 1,
     limit: Limit = None,
     max_new_tokens: MaxNewTokens = None,
-    checkpoint: Annotated[str, typer.Option(help="Of each run: last, best or a step.")] = "last",
+    checkpoint: Checkpoint = "last",
     base: Annotated[bool, typer.Option(help="Also measure each run's base, and compare.")] = True,
     recipe: Annotated[str | None, typer.Option(help=f"Take the prompt and sampling from {_RECIPE}")] = None,
     out: Annotated[Path | None, typer.Option(help="For the results. Default: RUN/eval, or afcurl-eval.")] = None,
@@ -164,6 +169,43 @@ def report(
     with working():
         page = afcurl.report(runs, out=out)
     say(f"The report is in {page}.")
+
+
+@app.command()
+def export(
+    run: Run,
+    format: Annotated[str, typer.Option(help="adapter, merged or gguf.")],
+    out: Annotated[Path, typer.Option(help="A new folder, or FILE.gguf.")],
+    checkpoint: Checkpoint = "last",
+    precision: Annotated[
+        str | None, typer.Option(help="gguf: f16 (default) or q8_0. merged: float32, bfloat16 or float16.")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Write the trained model in a form that needs no afcurl, with its model card."""
+    with working():
+        path = afcurl.export(
+            run, format=format, out=out, checkpoint=checkpoint, precision=precision, settings=_parsed(settings)
+        )
+    say(*tables.export(run, path))
+
+
+@app.command()
+def ask(
+    run: Run,
+    question: Annotated[str, typer.Argument(help="Without one, each line of standard input is a question.")] = "-",
+    checkpoint: Checkpoint = "last",
+    max_new_tokens: MaxNewTokens = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Show the trained model's completion as it is written, and the answer in it."""
+    write = writer()
+    with working():
+        options = {"checkpoint": checkpoint, "max_new_tokens": max_new_tokens, "settings": _parsed(settings)}
+        asking = partial[Any](afcurl.ask, run, on_text=None if json else write, **options)
+        for reply in asking(input_lines()) if question == "-" else [asking(question)]:
+            write(dumps(asdict(reply)) + "\n" if json else tables.answer(reply))
 
 
 @app.command("data")

@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from afcurl.asking import Reply
 from afcurl.files import printable
 from afcurl.results import tables
 from afcurl.results.attempts import Attempt, by_problem
@@ -42,10 +43,7 @@ def training(result: TrainResult) -> list[RenderableType]:
         ]
         if (best := run.best_step()) not in (None, 0, after["step"]):
             parts.append(f"Step {best} validated best. `eval --checkpoint best` measures it.")
-    config = run.config()
-    task = config.data[0].partition(":")[0]
-    test = config.test[0] if config.test else task if task in (*TASKS, "gsm8k") else config.dev or "YOUR_TEST_FILE"
-    command = shlex.join(["afcurl", "eval", str(result.out), "--data", test, "--limit", "200"])
+    command = shlex.join(["afcurl", "eval", str(result.out), "--data", _test_of(run), "--limit", "200"])
     return [*parts, f"The adapter is in {result.adapter}. Next, measure it beside its base:\n  {command}"]
 
 
@@ -69,6 +67,24 @@ def evaluation(results: Sequence[Mapping[str, Any]], folder: Path) -> list[Rende
 
 def ablation(results: Sequence[Mapping[str, Any]], folder: Path) -> list[RenderableType]:
     return [*map(drawn, tables.of_ablation(results)), tables.ACCURACIES, f"The runs and the results are in {folder}."]
+
+
+def export(run: Path, path: Path) -> list[RenderableType]:
+    if path.is_dir():
+        return [f"The model and its card are in {path}."]
+    serve = shlex.join(["llama-server", "-m", str(path), "--port", "8080"])
+    measure = shlex.join(["afcurl", "eval", str(run), "http://127.0.0.1:8080/v1", "--data", _test_of(RunFolder(run))])
+    return [
+        f"{path} has {path.stat().st_size / 1e6:,.0f} MB. Its card and a Modelfile for Ollama are beside it.",
+        f"Next, serve it, and measure it beside the run:\n  {serve}\n  {measure} --limit 200",
+    ]
+
+
+def answer(reply: Reply) -> str:
+    """Follows the completion."""
+    if reply.extracted is not None:
+        return f"\nAnswer: {reply.extracted}\n"
+    return "\nNo marked answer" + (".\n" if reply.finished else ": it was cut off. Raise --max-new-tokens.\n")
 
 
 def dataset(data: Dataset) -> list[RenderableType]:
@@ -121,6 +137,12 @@ def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
     }
     table = _table(["", result["model"]], [[name, form.format_map(result)] for name, form in lines.items()])
     return [table, "Every rate counts sampled tokens only."]
+
+
+def _test_of(run: RunFolder) -> str:
+    config = run.config()
+    task = config.data[0].partition(":")[0]
+    return config.test[0] if config.test else task if task in (*TASKS, "gsm8k") else config.dev or "YOUR_TEST_FILE"
 
 
 def _verdict(subject: str, comparison: Mapping[str, Any]) -> str:

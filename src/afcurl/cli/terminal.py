@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, redirect_stdout
 from datetime import timedelta
 from time import monotonic
@@ -32,6 +32,27 @@ def say(*parts: RenderableType) -> None:
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:
     sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def writer() -> Callable[[str], None]:
+    """Writes at once, to what is standard output now: `working` will redirect it."""
+    stream = sys.stdout
+
+    def write(text: str) -> None:
+        stream.write(printable(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+        stream.flush()
+
+    return write
+
+
+def input_lines() -> Iterator[str]:
+    """Those that are not blank, each as soon as it is entered."""
+    if sys.stdin.isatty():
+        print("Enter a question on each line. Ctrl-D ends.", file=sys.stderr)
+    try:
+        yield from filter(None, (line.lstrip("\ufeff").strip() for line in sys.stdin))
+    except UnicodeDecodeError as error:
+        raise AfcurlError("Standard input is not UTF-8 text. Save the questions as UTF-8.") from error
 
 
 @contextmanager

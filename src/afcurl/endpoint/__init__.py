@@ -14,7 +14,7 @@ from afcurl.progress import Progress
 from afcurl.results.attempts import Attempt, Part, attempt_of, budgets
 from afcurl.tasks.regions import ANSWER_TOKENS, is_thinking
 from afcurl.tasks.task import Task
-from afcurl.types import Completion, Problem, derive_seed
+from afcurl.types import Completion, Problem, attempt_seed
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class _Asker:
 
     def _sampled(self, problem: Problem, draw: int) -> _Reply:
         sampling = self._config.sampling
-        seed = derive_seed(self._config.seed, "eval", problem.prompt, draw) % 2**31
+        seed = attempt_seed(self._config.seed, problem, draw) % 2**31
         options = {"temperature": sampling.temperature, "top_p": sampling.top_p, "seed": seed}
         return self._chat(problem, [], sampling.max_new_tokens, options)
 

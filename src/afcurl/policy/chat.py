@@ -19,9 +19,9 @@ class Chat:
     def __init__(
         self, tokenizer: Any, system: str, template_args: Mapping[str, Any], model_stop_ids: Iterable[int] = ()
     ) -> None:
-        self._tokenizer = tokenizer
-        self._system = system
-        self._template_args = dict(template_args)
+        self.tokenizer = tokenizer
+        self.system = system
+        self.template_args = dict(template_args)
         self.vocabulary_size: int = max(tokenizer.get_vocab().values()) + 1
         self.stop_ids = frozenset(
             token
@@ -30,26 +30,26 @@ class Chat:
         )
         if not self.stop_ids:
             raise AfcurlError("The model has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
-        self._has_system_turn = bool(system) and self._keeps_system_turn()
+        self.has_system_turn = bool(system) and self._keeps_system_turn()
         self.end_id = self._turn_end()
 
     def prompt(self, question: str) -> Tokens:
         """The ids that ask `question`, up to where the model's reply begins."""
-        if self._has_system_turn:
-            return self.encode(self._render(system=self._system, user=question))
-        text = f"{self._system}\n\n{question}" if self._system else question
-        if self._tokenizer.chat_template:
+        if self.has_system_turn:
+            return self.encode(self._render(system=self.system, user=question))
+        text = f"{self.system}\n\n{question}" if self.system else question
+        if self.tokenizer.chat_template:
             return self.encode(self._render(user=text))
         # Only here does the tokenizer add BOS: a template writes its own.
-        ids = self._tokenizer.encode(text + "\n")
+        ids = self.tokenizer.encode(text + "\n")
         return tuple(ids[:-1] if ids[-1] in self.stop_ids else ids)
 
     def encode(self, text: str) -> Tokens:
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, tokens: Sequence[int]) -> str:
         # Special tokens stay: in some models </think> is one.
-        return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def without_stop(self, tokens: Tokens) -> Tokens:
         return tokens[:-1] if tokens and tokens[-1] in self.stop_ids else tokens
@@ -75,8 +75,8 @@ class Chat:
         messages = [{"role": role, "content": content} for role, content in turns.items()]
         try:
             return str(
-                self._tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt="assistant" not in turns, **self._template_args
+                self.tokenizer.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt="assistant" not in turns, **self.template_args
                 )
             )
         except (TemplateError, TypeError) as error:
@@ -87,13 +87,13 @@ class Chat:
     def _keeps_system_turn(self) -> bool:
         """Some templates refuse a system turn, and some drop it without a word."""
         try:
-            return bool(self._tokenizer.chat_template) and "<probe>" in self._render(system="<probe>", user="?")
+            return bool(self.tokenizer.chat_template) and "<probe>" in self._render(system="<probe>", user="?")
         except AfcurlError:
             return False
 
     def _turn_end(self) -> int:
         """Of several stop ids, the one with which the template ends a reply."""
-        candidates = [self._tokenizer.eos_token_id, *sorted(self.stop_ids)]
-        if self._tokenizer.chat_template and len(self.stop_ids) > 1:
+        candidates = [self.tokenizer.eos_token_id, *sorted(self.stop_ids)]
+        if self.tokenizer.chat_template and len(self.stop_ids) > 1:
             candidates[:0] = self.encode(self._render(user="?", assistant="<probe>").rpartition("<probe>")[2])
         return next(token for token in candidates if token in self.stop_ids)

@@ -33,9 +33,9 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    rows = [map(_plain, table.header), ["---"] * len(table.header), *(map(_plain, row) for row in table.rows)]
-    return f"## {_plain(table.title)}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows = [map(plain, table.header), ["---"] * len(table.header), *(map(plain, row) for row in table.rows)]
+    return f"## {plain(table.title)}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))

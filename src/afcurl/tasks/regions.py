@@ -22,11 +22,6 @@ class Region:
     closing: str  # and after it
     is_marked: bool = True  # False where the span is free text that must be read for its answer
 
-    @property
-    def marker(self) -> str:
-        """How a prompt shows the format."""
-        return self.opening + self.closing if self.closing else self.opening + "..."
-
     def cue_after(self, text: str) -> str:
         """What makes a model give its answer now. It closes any thinking that `text` left open."""
         lead = "The final answer is " if self.opening.startswith(("\\", "<")) else ""
@@ -42,19 +37,34 @@ def is_thinking(text: str) -> bool:
 
 
 def make_region(settings: schema.Region) -> Region:
+    opening, closing = _marks(settings)
     match settings.kind:
         case "boxed":
-            return Region(lambda completion: find_boxes(completion.text), "\\boxed{", "}")
+            return Region(lambda completion: find_boxes(completion.text), opening, closing)
         case "delimiter":
-            return Region(_after_delimiter(settings.delimiter.strip()), settings.delimiter.strip() + " ", "")
+            return Region(_after_delimiter(opening.strip()), opening, closing)
         case "tag":
-            tag = settings.tag.strip("<>/ ")
-            return Region(_inside_tag(tag), f"<{tag}>", f"</{tag}>")
+            return Region(_inside_tag(opening[1:-1]), opening, closing)
         case "tail":
-            return Region(_tail, "The final answer is ", "", is_marked=False)
-    opening, _, closing = settings.example.partition("{answer}")
+            return Region(_tail, opening, closing, is_marked=False)
     finder = _by_pattern(settings.pattern) if settings.kind == "regex" else _by_function(settings.function)
     return Region(finder, opening, closing)
+
+
+def marker_of(settings: schema.Region) -> str:
+    """How a prompt shows the format. Runs none of the user's code."""
+    opening, closing = _marks(settings)
+    return opening + (closing or "...")
+
+
+def _marks(settings: schema.Region) -> tuple[str, str]:
+    tag, (opening, _, closing) = settings.tag.strip("<>/ "), settings.example.partition("{answer}")
+    return {
+        "boxed": ("\\boxed{", "}"),
+        "delimiter": (settings.delimiter.strip() + " ", ""),
+        "tag": (f"<{tag}>", f"</{tag}>"),
+        "tail": ("The final answer is ", ""),
+    }.get(settings.kind, (opening, closing))
 
 
 def _after_delimiter(delimiter: str) -> Finder:

@@ -9,7 +9,7 @@ from afcurl.errors import AfcurlError
 from afcurl.tasks.boxes import Span
 from afcurl.tasks.graders import ChoiceGrader, ExactGrader, FunctionGrader, NumberGrader
 from afcurl.tasks.maths import MathGrader
-from afcurl.tasks.regions import make_region
+from afcurl.tasks.regions import make_region, marker_of
 from afcurl.types import Completion, Grade, Grader, Problem
 
 # What may stand between answers that are merely listed.
@@ -20,7 +20,7 @@ _MAX_PARTS = 100
 class Task:
     def __init__(self, config: Config) -> None:
         self.region = make_region(config.region)
-        self.system = config.prompt.system.replace("{marker}", self.region.marker)
+        self.system = system_prompt(config)
         self._functions = " or ".join(filter(None, [config.grader.function, config.region.function]))
         self.runs_user_code = bool(self._functions)
         self._grader = _named_grader(config)
@@ -84,6 +84,10 @@ class Task:
                 f"{self._functions} failed on the problem {problem.prompt!r:.120} ({problem.origin}): "
                 f"{type(error).__name__}: {error}\nMend the function and run the same command again."
             ) from error
+
+
+def system_prompt(config: Config) -> str:
+    return config.prompt.system.replace("{marker}", marker_of(config.region))
 
 
 def _named_grader(config: Config) -> Grader | None:
