@@ -63,39 +63,49 @@ def lines(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def agreement(first: Path, second: Path) -> dict[str, object]:
+    one, two = (load_file(run / "adapter" / "adapter_model.safetensors") for run in (first, second))
+    trained = [name for name in one if "lora_B" in name]  # these start at zero
+    distance = sum((one[name] - two[name]).square().sum() for name in trained).sqrt()
+    rollouts, metrics = (
+        list(zip(lines(first / name), lines(second / name), strict=True))
+        for name in ("rollouts.jsonl", "metrics.jsonl")
+    )
+    differing = [a["step"] for a, b in rollouts if a["completion"] != b["completion"]]
+    return {
+        "completions that differ": f"{len(differing)} of {len(rollouts)}",
+        "first at step": min(differing, default=None),
+        "relative difference in grad_norm": [f"{abs(b['grad_norm'] / a['grad_norm'] - 1):.0e}" for a, b in metrics],
+        "distance between the adapters, over how far one moved": float(
+            distance / sum(one[name].square().sum() for name in trained).sqrt()
+        ),
+        "median seconds of a step": [median(line["seconds"] for line in own) for own in zip(*metrics, strict=True)],
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=6)
-    parser.add_argument("--batch-size", type=int, default=15)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
-    train = ["train", "demo", f"--batch-size={options.batch_size}", "--set=runtime.dtype=float32"]
-    train += ["--set=runtime.device=cpu", "--set=validation.every=0"]
+    settings = ["batch_size=15", "runtime.dtype=float32", "runtime.device=cpu", "validation.every=0", *options.set]
+    train = ["train", "demo", f"--steps={options.steps}", *(f"--set={setting}" for setting in settings)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as name, network():
         folder = Path(name)
-        command = [sys.executable, "-m", "afcurl", *train, f"--steps={options.steps}", "--out=alone"]
-        subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+        # The second is a control: one process, which only adds its numbers up in another order.
+        for more in (["--out=alone"], ["--out=control", "--set=runtime.micro_batch_tokens=300"]):
+            command = [sys.executable, "-m", "afcurl", *train, *more]
+            subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
         start = on_both(folder, [*train, "--steps=1", "--out=short"], environment)
-        whole = on_both(folder, [*train, f"--steps={options.steps}"], environment)
+        whole = on_both(folder, train, environment)
         on_both(folder, ["eval", "run", "--data=sensors", "--limit=9", "--no-base"], environment)
-        runs = [folder / "alone", folder / HOSTS[0] / "run"]
-        one, two = (load_file(run / "adapter" / "adapter_model.safetensors") for run in runs)
-        trained = [name for name in one if "lora_B" in name]  # these start at zero
-        distance = sum((one[name] - two[name]).square().sum() for name in trained).sqrt()
-        size = sum(one[name].square().sum() for name in trained).sqrt()
-        completions = [[line["completion"] for line in lines(run / "rollouts.jsonl")] for run in runs]
-        metrics = [lines(run / "metrics.jsonl") for run in runs]
         figures = {
-            "equal completions": f"{sum(map(str.__eq__, *completions))} of {len(completions[0])}",
-            "largest relative difference in grad_norm": max(
-                abs(b["grad_norm"] / a["grad_norm"] - 1) for a, b in zip(*metrics, strict=True) if a["grad_norm"]
-            ),
-            "distance between the adapters, over how far one moved": float(distance / size),
-            "bytes of the gradient": sum(value.nbytes for value in one.values()),
+            "two hosts against one process": agreement(folder / "alone", folder / HOSTS[0] / "run"),
+            "other micro-batches against one process": agreement(folder / "alone", folder / "control"),
             "bytes sent in a step, by host": [
                 (w - s) // (options.steps - 1) for w, s in zip(whole, start, strict=True)
             ],
-            "seconds of a step, one core and two hosts": [median(m["seconds"] for m in own) for own in metrics],
             "files on the second host": len(list((folder / HOSTS[1]).iterdir())),
         }
     print(json.dumps(figures, indent=1))
