@@ -88,7 +88,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
-    settings = ["batch_size=15", "runtime.dtype=float32", "runtime.device=cpu", "validation.every=0", *options.set]
+    settings = ["batch_size=15", "runtime.dtype=float32", "runtime.device=cpu", "validation.every=0"]
+    settings += ["sampling.temperature=0.7", "sampling.top_p=0.9", *options.set]  # the paper's sampling
     train = ["train", "demo", f"--steps={options.steps}", *(f"--set={setting}" for setting in settings)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as name, network():

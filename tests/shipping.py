@@ -19,9 +19,13 @@ from safetensors.torch import load_file, save_file
 import afcurl
 from afcurl.runs import RunFolder
 
-needs_llama_cpp = pytest.mark.skipif(
-    not shutil.which("llama-server") and not os.environ.get("CI"), reason="llama-server is not on the PATH"
-)
+HAS_LLAMA_CPP = bool(shutil.which("llama-server") or os.environ.get("CI"))  # in CI, its absence is a failure
+needs_llama_cpp = pytest.mark.skipif(not HAS_LLAMA_CPP, reason="llama-server is not on the PATH")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def run_of(model, spread=0.1, **settings):
@@ -65,8 +69,7 @@ class Server:
 
 @contextmanager
 def served(file):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = ["llama-server", "-m", str(file), "--host", "127.0.0.1", "--port", str(port), "-c", "1024", "-np", "1"]
     with Path("server.log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:

@@ -1,10 +1,8 @@
 """Several processes do what one does. Each stands in a folder of its own, as on hosts that share no disk."""
 
 import json
-import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -15,11 +13,14 @@ import pytest
 import torch
 from folders import lines, saved
 from safetensors.torch import load_file
+from shipping import free_port
 
 import afcurl
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="forks, and sends POSIX signals")
 
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+TORCHRUN += ["--nproc-per-node=2", "-m", "afcurl"]
 EXACT = {"lora.dropout": 0, "optimizer.lr": 1e-3, "optimizer.eps": 1e-4, "steps": 6}
 
 
@@ -29,8 +30,7 @@ def job(model_folder):
     folders.pumps()
 
     def run(*own, **shared):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         processes = []
         for rank, options in enumerate(own):
             host = Path(f"host-{rank}" if rank else ".")
@@ -111,11 +111,18 @@ def test_hosts_that_disagree_are_refused(job):
     assert not Path("run").exists()
 
 
+def test_a_killed_torchrun_leaves_no_process_training(model_folder):
+    command = [*TORCHRUN, "train", "--model", model_folder, "--data", folders.pumps(), *folders.flags(steps=500)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
+        assert any("Training: 3/" in line for line in launcher.stderr)
+        launcher.kill()
+        assert "torchrun was killed" in launcher.stderr.read()  # which ends when no process is left
+    assert 3 <= saved("run")[-1] == len(lines("run/metrics.jsonl")) < 500
+
+
 def test_torchrun_trains_and_evaluates(model_folder):
     def torchrun(*arguments):
-        command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-        command += ["--nproc-per-node", "2", "-m", "afcurl", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        done = subprocess.run([*TORCHRUN, *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done
 

@@ -85,6 +85,7 @@ class _Job(Group):
 
         self._torch, self._dist, self._seconds = torch, dist, timeout_seconds
         self._started_it, timeout = not dist.is_initialized(), timedelta(seconds=timeout_seconds)
+        self._launcher = os.getppid() if dist.is_torchelastic_launched() else None
         gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
         if gpus:
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % gpus)
@@ -133,6 +134,8 @@ class _Job(Group):
 
     def _wait(self, start: Callable[[], Any]) -> None:
         """By polling, as a signal is not handled during torch's own wait."""
+        if self._launcher not in (None, os.getppid()):  # or we would train on unseen, and hold the run's lock
+            raise AfcurlError("torchrun was killed, so its processes stop. The same command resumes.")
         began = monotonic()
         try:
             work = start()
