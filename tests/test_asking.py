@@ -53,8 +53,13 @@ def test_lines_of_standard_input_are_answered_by_one_loaded_model(replying):
     shown = CliRunner().invoke(app, arguments, input="\ufeffOne?\r\n\n  \nTwo?").stdout
     assert shown.startswith("\\x1b[2J\\boxed{heat}\nAnswer: heat\nno idea") and len(loads) == 1
     assert shown.endswith("No marked answer: it was cut off. Raise --max-new-tokens.\n")
-    records = map(json.loads, CliRunner().invoke(app, [*arguments, "--json"], input="One?\nTwo?\n").stdout.splitlines())
-    assert [(record["question"], record["extracted"]) for record in records] == [("One?", "heat"), ("Two?", None)]
+    lines = 'One?\n{"prompt": "Two\\nlines?"}\n42\n'
+    records = map(json.loads, CliRunner().invoke(app, [*arguments, "--json"], input=lines).stdout.splitlines())
+    assert [(record["question"], record["extracted"]) for record in records] == [
+        ("One?", "heat"),
+        ("Two\nlines?", None),
+        ("42", None),
+    ]
     assert "not UTF-8" in CliRunner().invoke(app, arguments, input=b"caf\xe9\n").stderr
 
 

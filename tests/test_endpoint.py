@@ -116,7 +116,8 @@ def test_retries_end_and_the_same_command_resumes_but_never_reuses_a_finished_re
     server.reply, server.requests = working, []
     assert evaluate(server.url, 6)["accuracy"] == 1 and len(server.requests) == 1
     server.reply = lambda body: saying("\\boxed{0}")  # another file is served now
-    assert evaluate(server.url, 6)["accuracy"] == 0
+    results = afcurl.evaluate(server.url, ["q.csv", questions("new.csv", [3])], settings={"grader.kind": "number"})
+    assert [result["accuracy"] for result in results] == [0, 0]
 
 
 @pytest.mark.parametrize(

@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 
-def in_job() -> bool:
+def _in_job() -> bool:
     return {"RANK", "MASTER_ADDR"} <= os.environ.keys() and int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 def is_follower() -> bool:
     """Only a job's first process writes files and results."""
-    return in_job() and os.environ["RANK"] != "0"
+    return _in_job() and os.environ["RANK"] != "0"
 
 
 def processes_on_host() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if in_job() else 1
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if _in_job() else 1
 
 
 class Group:
@@ -64,7 +64,7 @@ ALONE = Group()
 @contextmanager
 def joined(device: str, timeout_seconds: float) -> Iterator[Group]:
     """On a failure the connections are closed, which is how the others learn of it."""
-    if not in_job():
+    if not _in_job():
         yield ALONE
         return
     job = _job(device, timeout_seconds)

@@ -6,8 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from afcurl.config import Config, load_config, override
-from afcurl.distributed import in_job, joined
+from afcurl.config import Config, override
+from afcurl.config.loading import flatten
+from afcurl.distributed import joined
 from afcurl.endpoint import find_endpoint, is_address
 from afcurl.errors import AfcurlError
 from afcurl.files import Names, as_names, write_whole
@@ -42,7 +43,8 @@ def evaluate(
     A run is measured at `checkpoint` ("last", "best" or a step), and with `base` it is compared with its base.
     Completions and results are saved in `out`, and the same call resumes from there.
     """
-    runtime = load_config(settings=settings).runtime if in_job() else Config().runtime
+    hardware = {key: value for key, value in flatten(settings or {}).items() if key.startswith("runtime.")}
+    runtime = override(Config(), hardware).runtime
     with joined(runtime.device, runtime.timeout_seconds) as group:
         if not group.leads:
             from afcurl.assignments import follow

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -84,9 +85,10 @@ def measure(
     elsewhere = [subject.run.evaluations for subject in subjects if subject.run]
     names = {subject.store_name(dataset, k) for subject in everyone for dataset in datasets}
     stores = {name: Store(out, name, elsewhere) for name in names}
-    for subject in subjects:
-        if subject.endpoint:
-            _forget_if_finished([(stores[subject.store_name(d, k)], k * len(d.problems)) for d in datasets])
+    for subject, dataset in product(subjects, datasets):
+        attempts = stores[subject.store_name(dataset, k)].attempts
+        if subject.endpoint and len(attempts) == k * len(dataset.problems):
+            attempts.clear()  # the address may serve another file by now
     if saved := sum(len(store.attempts) for store in stores.values()):
         log.info("Using %d completions that are already saved.", saved)
     _fill(everyone, datasets, k, stores, out, progress, group)
@@ -115,13 +117,6 @@ def measure(
                 result |= compare(by_problem(own.in_order(), k), by_problem(before.in_order(), k))
             file_with_run(subject.run, result, own, before)
     return results, stores
-
-
-def _forget_if_finished(stores: Sequence[tuple[Store, int]]) -> None:
-    """The same address may serve another file by now, so an endpoint's completions only mend an interruption."""
-    if all(len(store.attempts) == size for store, size in stores):
-        for store, _ in stores:
-            store.attempts.clear()
 
 
 def _fill(

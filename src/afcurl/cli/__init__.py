@@ -11,7 +11,7 @@ import typer
 
 import afcurl
 from afcurl.cli import tables
-from afcurl.cli.terminal import input_lines, print_json, say, working, writer
+from afcurl.cli.terminal import input_questions, print_json, say, working, writer
 from afcurl.config import parse_setting
 from afcurl.distributed import is_follower
 from afcurl.errors import AfcurlError
@@ -204,7 +204,7 @@ def ask(
     with working():
         options = {"checkpoint": checkpoint, "max_new_tokens": max_new_tokens, "settings": _parsed(settings)}
         asking = partial[Any](afcurl.ask, run, on_text=None if json else write, **options)
-        for reply in asking(input_lines()) if question == "-" else [asking(question)]:
+        for reply in asking(input_questions()) if question == "-" else [asking(question)]:
             write(dumps(asdict(reply)) + "\n" if json else tables.answer(reply))
 
 

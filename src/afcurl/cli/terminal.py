@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, redirect_stdout
+from contextlib import closing, contextmanager, nullcontext, redirect_stdout, suppress
 from datetime import timedelta
 from time import monotonic
 from typing import Any
@@ -45,12 +45,16 @@ def writer() -> Callable[[str], None]:
     return write
 
 
-def input_lines() -> Iterator[str]:
-    """Those that are not blank, each as soon as it is entered."""
+def input_questions() -> Iterator[str]:
+    """One for each line that is not blank, as soon as it is entered."""
     if sys.stdin.isatty():
         print("Enter a question on each line. Ctrl-D ends.", file=sys.stderr)
     try:
-        yield from filter(None, (line.lstrip("\ufeff").strip() for line in sys.stdin))
+        for line in filter(None, (line.lstrip("\ufeff").strip() for line in sys.stdin)):
+            # A line of `afcurl data --json` can hold a question of several lines.
+            with suppress(ValueError, TypeError, KeyError, RecursionError):
+                line = str(json.loads(line)["prompt"])
+            yield line
     except UnicodeDecodeError as error:
         raise AfcurlError("Standard input is not UTF-8 text. Save the questions as UTF-8.") from error
 
