@@ -14,7 +14,7 @@ test: .venv/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 .venv/ready: requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv

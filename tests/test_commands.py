@@ -48,7 +48,8 @@ def test_a_run_leaves_its_logs_and_an_adapter_that_peft_loads(train):
 
 def test_the_next_command_works(train, cli):
     command = shlex.split(train("--steps", 1, "--set", "test=a.csv").stdout.splitlines()[-1])
-    assert "a.csv, 10 problems" in cli(*command[1:]).stdout
+    (result,) = cli(*command[1:], "--json").records
+    assert (Path(result["data"]).name, result["problems"]) == ("a.csv", 10)
 
 
 def test_the_stored_settings_repeat_the_run(train, cli):
