@@ -8,7 +8,7 @@ import torch
 from afcurl.engine import make_sampler
 from afcurl.policy import blocks, hardware
 from afcurl.policy.blocks import FusedNetwork
-from afcurl.policy.frozen import Int8, Prepacked, freeze
+from afcurl.policy.frozen import Halved, Int8, Prepacked, freeze
 from afcurl.policy.network import Network
 from afcurl.types import Request
 
@@ -36,6 +36,34 @@ def test_a_frozen_matrix_gives_the_plain_product_both_ways(dtype, int8, inputs, 
         x, grad = torch.randn(rows, inputs).to(dtype), torch.randn(rows, 200).to(dtype)
         assert relative_error(frozen(x), x.float() @ matrix.float().T + bias) < tolerance
         assert relative_error(frozen.backward(grad), grad.float() @ matrix.float()) < tolerance
+
+
+@pytest.mark.skipif(not hardware.can_pack_halves(), reason="this CPU has no kernel for fp16 weights")
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16])
+def test_weights_are_halved_only_where_that_loses_nothing(stored):
+    torch.manual_seed(0)
+    matrix, bias = (torch.randn(200, 50) * 0.02).to(stored).float(), torch.randn(200)
+    assert isinstance(frozen := freeze(matrix, bias), Halved) and frozen.nbytes == matrix.nbytes / 2
+    assert not any(
+        isinstance(freeze(other, None), Halved) for other in (matrix * 1.001, matrix * 2**30, matrix / 2**12)
+    )
+    for rows in (1, 2, 16, 33, 700):
+        x, grad = torch.randn(rows, 50) * 1e6, torch.randn(200, rows).T * 1e-12  # neither would fit fp16
+        assert relative_error(frozen(x), x @ matrix.T + bias) < 1e-6
+        assert relative_error(frozen.backward(grad) * 1e12, grad @ matrix * 1e12) < 1e-6
+    assert relative_error(frozen(torch.zeros(1, 50)), bias) == 0
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "gpt2", "gemma2"])
+def test_halved_weights_give_the_same_gradient(architecture, monkeypatch):
+    def gradient():
+        policy = tiny.policy(base=tiny.model(architecture).bfloat16().float())
+        policy.logprobs(PAIRS, 0.7).sum().backward()
+        return torch.cat([parameter.grad.flatten() for parameter in policy.adapter.parameters().values()])
+
+    fast = gradient()
+    monkeypatch.setattr(hardware, "can_pack_halves", lambda: False)
+    assert relative_error(fast, gradient()) < 1e-4
 
 
 @pytest.mark.parametrize("int8", [False, True])

@@ -1,4 +1,4 @@
-"""The base model's matrices, each held once, in the form that suits the device."""
+"""The base model's matrices, each in the form that suits the device."""
 
 import torch
 from torch import Tensor
@@ -43,6 +43,26 @@ class Prepacked(Frozen):
         return self._matrix.to_dense() if self._dense is None else self._dense
 
 
+class Halved(Frozen):
+    """fp32 products on weights that fp16 holds, as it does a bf16 model's. Decoding is bound by reading them."""
+
+    def __init__(self, matrix: Tensor, bias: Tensor | None) -> None:
+        self.bias, self.nbytes = bias, 2 * matrix.numel()
+        self._packed = hardware.pack_halves(matrix, bias)
+        self._transposed: object | None = None  # only training needs it, and both take the room of one in fp32
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return hardware.halves_linear(x, self._packed)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        if self._transposed is None:
+            self._transposed = hardware.pack_halves(self.dense().T, None)
+        return hardware.halves_linear(grad, self._transposed)
+
+    def dense(self) -> Tensor:
+        return hardware.unpack_halves(self._packed)
+
+
 class Int8(Frozen):
     """One scale for each output. Activations are not quantised, as a few of theirs are far larger than the rest."""
 
@@ -66,6 +86,14 @@ class Int8(Frozen):
 def freeze(matrix: Tensor, bias: Tensor | None, int8: bool = False, keep_dense: bool = False) -> Frozen:
     if int8:
         return Int8(matrix, bias)
+    if matrix.is_cpu and matrix.dtype == torch.float32 and hardware.can_pack_halves() and _fits_fp16(matrix):
+        return Halved(matrix, bias)
     if matrix.is_cpu and hardware.can_prepack(matrix.dtype):
         return Prepacked(matrix, bias, keep_dense)
     return Frozen(matrix, bias)
+
+
+def _fits_fp16(matrix: Tensor) -> bool:
+    """Within fp32's own rounding. Only the weights under 1e-5 of a bf16 model lose any bits."""
+    parts = matrix.split(_ROWS_QUANTISED_AT_ONCE)
+    return sum(float((rows.half() - rows).square().sum()) for rows in parts) <= (1e-7 * float(matrix.norm())) ** 2

@@ -64,6 +64,33 @@ def packed_linear(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
     return out
 
 
+@cache
+def can_pack_halves() -> bool:
+    """Whether this CPU has a kernel that computes in fp32 on weights held in fp16, and it gives the plain product."""
+    matrix, x = (torch.arange(40 * 24) % 7).view(40, 24).float(), torch.eye(24) * (1 + 2**-16)
+    if "fbgemm" not in torch.backends.quantized.supported_engines:
+        return False
+    try:
+        packed = pack_halves(matrix, None)
+        return unpack_halves(packed).equal(matrix) and halves_linear(x, packed).equal(x @ matrix.T)
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def pack_halves(matrix: Tensor, bias: Tensor | None) -> object:
+    return torch.ops.quantized.linear_prepack_fp16(matrix.contiguous(), bias)
+
+
+def unpack_halves(packed: object) -> Tensor:
+    matrix: Tensor = torch.ops.quantized.linear_unpack_fp16(packed)[0]
+    return matrix
+
+
+def halves_linear(x: Tensor, packed: object) -> Tensor:
+    out: Tensor = torch.ops.quantized.linear_dynamic_fp16.default(x, packed)
+    return out
+
+
 def int8_linear(x: Tensor, matrix: Tensor, scales: Tensor) -> Tensor | None:
     """A product that reads the int8 weights directly, or None where there is no fast kernel for it."""
     kernel = getattr(torch, "_weight_int8pack_mm", None)
