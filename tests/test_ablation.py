@@ -1,5 +1,6 @@
 """`ablate`, and the script that rebuilds the paper's tables with it."""
 
+import itertools
 import json
 import runpy
 import sys
@@ -10,6 +11,7 @@ import pytest
 from pretend import SETTINGS, boxed, questions, reply_with, unboxed
 
 import afcurl
+from afcurl.config import load_config
 from afcurl.progress import Progress
 from afcurl.runs import RunFolder
 from afcurl.tasks.data.benchmarks import PAPER
@@ -105,3 +107,15 @@ def test_reproduce_prints_each_table_beside_the_published_one(model_folder, monk
     page = Path("runs/reproduce/tables.md").read_text()
     for row in ("| gsm8k | AF-CuRL | 0.738 |", "| MATH-dev | plain | 0.47 |", "| gsm8k | published | 500 | 384 |"):
         assert row in page
+
+
+def test_the_supervised_peer_learns_the_labels_that_it_is_shown(model_folder):
+    supervised = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "supervised.py"))["supervised"]
+    supervised.__globals__["perf_counter"] = itertools.count().__next__  # a step takes one second
+    Path("a.csv").write_text("question,answer\n" + "Hot?,cool\nCold?,heat\n" * 4)
+    settings = {"model": model_folder, "data": "a.csv", "batch_size": 4, "validation.every": 0, "prompt.system": ""}
+    config = load_config(
+        "demo", settings | {"optimizer.lr": 0.02, "sampling.temperature": 0, "runtime.dtype": "float32"}
+    )
+    problems = list(afcurl.data("a.csv").problems[:2])
+    assert [supervised(config, seconds, problems)["accuracy"] for seconds in (0, 150)] == [0, 1]

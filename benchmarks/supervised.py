@@ -1,0 +1,72 @@
+"""The demo beside its base, and beside supervised LoRA on the same labels for the same time.
+
+Supervised training has the demo's adapter, optimiser, batches and prompt, and is shown the marked gold label.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from time import perf_counter
+
+import afcurl
+from afcurl.config import Config, parse_setting
+from afcurl.loop import make_updater
+from afcurl.planning import Work
+from afcurl.progress import Progress
+from afcurl.results.attempts import summarise
+from afcurl.runs import RunFolder
+from afcurl.scoring import attempt
+from afcurl.solver import Solver, chat_for, plan_for
+from afcurl.tasks.splits import batch_at, load_splits
+from afcurl.tasks.task import Task
+from afcurl.types import Problem, Sample
+
+SHOWN = ("accuracy", "accuracy_low", "accuracy_high")
+
+
+def supervised(config: Config, seconds: float, test: list[Problem]) -> dict[str, float]:
+    task, problems = Task(config), load_splits(config).train
+    chat = chat_for(config, task)
+    work = Work(len(test), config.prompt.max_tokens + config.sampling.max_new_tokens, trains=True)
+    solver = Solver(config, task, chat, plan_for(config, work))
+    updater = make_updater(solver)
+
+    def shown(problem: Problem) -> Sample:
+        """With every weight and the advantage 1, the loss is the cross-entropy."""
+        tokens = (*chat.encode(task.region.opening + problem.answer + task.region.closing), chat.end_id)
+        return Sample(chat.prompt(problem.prompt), tokens, (1.0,) * len(tokens), 1.0)
+
+    step, deadline = 0, perf_counter() + seconds
+    while perf_counter() < deadline:
+        step += 1
+        samples = [shown(problem) for problem in batch_at(step, problems, config)]
+        updater.apply(updater.clip(updater.gradient(samples, step)))
+    attempts = [one for _, one in sorted(attempt(solver, test, 1, Progress(), ""))]
+    scores = summarise(attempts, 1, config.sampling.max_new_tokens)
+    return {"steps": step, **{key: scores[key] for key in SHOWN}}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=["sensors-1", "sensors-2", "sensors-3"])
+    parser.add_argument("--limit", type=int, default=300, help="test problems")
+    parser.add_argument("--out", type=Path, default=Path("runs/supervised"))
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    settings = {"validation.every": 0, **dict(map(parse_setting, options.set))}
+    for name in options.tasks:
+        run = RunFolder(afcurl.train("demo", data=name, out=options.out / name, settings=settings).out)
+        config, seconds = run.config(), sum(line["seconds"] for line in run.records("metrics"))
+        (result,) = afcurl.evaluate(run.path, name, limit=options.limit)
+        figures = {
+            "task": name,
+            "seconds": round(seconds, 1),
+            "base": {"accuracy": result["base_accuracy"], "control": result["control"]},
+            "afcurl": {"steps": config.steps, **{key: result[key] for key in SHOWN}},
+            "supervised": supervised(config, seconds, list(afcurl.data(name).problems[: options.limit])),
+        }
+        print(json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
