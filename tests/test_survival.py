@@ -1,6 +1,7 @@
 """Whatever happens to a run, the same command ends it as if nothing had."""
 
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -252,3 +253,12 @@ def test_other_data_is_refused_by_name(train, model_folder):
     train(steps=1)
     with pytest.raises(AfcurlError, match=r"data was '.*a\.csv' and is now 'sensors'"):
         afcurl.train(model=model_folder, data="sensors", settings=folders.SETTINGS)
+
+
+def test_a_run_whose_recipe_has_changed_resumes_as_the_refusal_says(train):
+    train("unbroken", steps=4)
+    train(steps=2)
+    with pytest.raises(AfcurlError, match=r"focus\.answer was 1\.0 and is now 2\.0") as refusal:
+        train(steps=4, **{"focus.answer": 2})
+    afcurl.train(re.search(r"train from (\S+)", str(refusal.value))[1], steps=4)
+    assert len({Path(run, "adapter", "adapter_model.safetensors").read_bytes() for run in ("run", "unbroken")}) == 1

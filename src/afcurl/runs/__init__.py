@@ -86,11 +86,12 @@ class RunFolder:
                 raise AfcurlError(f"{self.path} exists and is not a run. Choose another --out.")
             return
         changes = differences(binding_settings(self.config()), binding_settings(config), "{} was {!r} and is now {!r}")
+        remedy = f"Undo that or train from {self.path / 'config.toml'} to resume"
         if not changes and self._header().get("data") != fingerprint:
-            changes = [self._change_of_data(config)]
+            changes, remedy = [self._change_of_data(config)], "Undo that to resume"
         if changes:
             raise AfcurlError(
-                f"{self.path} holds a different run: {'; '.join(changes)}. Undo that to resume, or use another --out."
+                f"{self.path} holds a different run: {'; '.join(changes)}. {remedy}, or use another --out."
             )
 
     @contextmanager
