@@ -42,18 +42,18 @@ def wait_until(condition, seconds=120):
 
 def test_twenty_kills_at_random_moments_change_no_bit(train, model_folder):
     chance, half_written = random.Random(0), 0
-    assert faults.run(model_folder, "unbroken", steps=80) == 0
     for number in range(20):
-        if number % 2:
-            moment = {"part": "metrics", "count": chance.randint(1, 4), "delay": chance.uniform(0.001, 0.06)}
+        if number % 2:  # a new checkpoint is whole by the fifth change, however slow the machine
+            moment = {"part": "metrics", "count": chance.randint(5, 7), "delay": chance.uniform(0.001, 0.06)}
         else:
             moment = {"part": chance.choice(["checkpoints", "checkpoints", "adapter"]), "count": chance.randint(1, 16)}
-        assert faults.run(model_folder, "run", signal.SIGKILL, steps=80, **moment) == -signal.SIGKILL
+        assert faults.run(model_folder, "run", signal.SIGKILL, steps=1000, **moment) == -signal.SIGKILL
         half_written += any(Path("run").rglob("*partial"))
     assert half_written >= 3 and saved("run")[-1] >= 10
-    assert faults.run(model_folder, "run", steps=80) == 0
+    steps = saved("run")[-1] + 7
+    assert [faults.run(model_folder, out, steps=steps) for out in ("run", "unbroken")] == [0, 0]
     assert contents("run") == contents("unbroken")
-    assert [line["step"] for line in lines("run/metrics.jsonl")] == list(range(1, 81))
+    assert [line["step"] for line in lines("run/metrics.jsonl")] == list(range(1, steps + 1))
 
 
 def test_a_kill_at_any_write_of_a_new_run_leaves_nothing_in_the_way(train, model_folder):
