@@ -1,11 +1,14 @@
 """The demo beside its base, and beside supervised LoRA on the same labels for the same time.
 
 Supervised training has the demo's adapter, optimiser, batches and prompt, and is shown the marked gold label.
+It stops before its time is up once it has nothing left to learn from its training problems.
 """
 
 import argparse
 import json
+from itertools import count
 from pathlib import Path
+from statistics import fmean
 from time import perf_counter
 
 import afcurl
@@ -22,6 +25,7 @@ from afcurl.tasks.task import Task
 from afcurl.types import Problem, Sample
 
 SHOWN = ("accuracy", "accuracy_low", "accuracy_high")
+LEARNED_LOSS, LEARNED_STEPS = 0.02, 10  # the gold has had 98% of the probability for so many steps
 
 
 def supervised(config: Config, seconds: float, test: list[Problem]) -> dict[str, float]:
@@ -36,14 +40,17 @@ def supervised(config: Config, seconds: float, test: list[Problem]) -> dict[str,
         tokens = (*chat.encode(task.region.opening + problem.answer + task.region.closing), chat.end_id)
         return Sample(chat.prompt(problem.prompt), tokens, (1.0,) * len(tokens), 1.0)
 
-    step, deadline = 0, perf_counter() + seconds
-    while perf_counter() < deadline:
-        step += 1
+    losses, start = [], perf_counter()
+    for step in count(1):
         samples = [shown(problem) for problem in batch_at(step, problems, config)]
-        updater.apply(updater.clip(updater.gradient(samples, step)))
+        update = updater.clip(updater.gradient(samples, step))
+        updater.apply(update)
+        losses.append(update.loss)
+        if (spent := perf_counter() - start) >= seconds or fmean(losses[-LEARNED_STEPS:]) < LEARNED_LOSS:
+            break
     attempts = [one for _, one in sorted(attempt(solver, test, 1, Progress(), ""))]
     scores = summarise(attempts, 1, config.sampling.max_new_tokens)
-    return {"steps": step, **{key: scores[key] for key in SHOWN}}
+    return {"steps": step, "seconds": round(spent, 1), **{key: scores[key] for key in SHOWN}}
 
 
 def main() -> None:

@@ -118,4 +118,7 @@ def test_the_supervised_peer_learns_the_labels_that_it_is_shown(model_folder):
         "demo", settings | {"optimizer.lr": 0.02, "sampling.temperature": 0, "runtime.dtype": "float32"}
     )
     problems = list(afcurl.data("a.csv").problems[:2])
-    assert [supervised(config, seconds, problems)["accuracy"] for seconds in (0, 150)] == [0, 1]
+    hurried, patient = (supervised(config, seconds, problems) for seconds in (0, 150))
+    assert (hurried["steps"], hurried["accuracy"], patient["accuracy"]) == (1, 0, 1)
+    supervised.__globals__["LEARNED_LOSS"] = 100  # above the loss of any step
+    assert supervised(config, 150, problems)["steps"] == 1
