@@ -51,7 +51,9 @@ def _with_stages(config: Config, sources: Sources, chosen: Collection[str]) -> C
 def _for_labels(config: Config, sources: Sources, chosen: Collection[str]) -> dict[str, Any]:
     labels, is_many = len(sources.labels), len(sources.labels) > _MANY_LABELS
     size = config.batch_size if "batch_size" in chosen else 16 if is_many else 8
-    examples = min(max(3 * len(sources.problems), 1200), 6400 + 300 * labels)
+    rows = len(sources.problems)
+    # A small file is read three times, and a large one twice at most.
+    examples = min(max(3 * rows, 1200), max(2 * rows, 12_000), 6400 + 300 * labels)
     teaching = config.teach.steps or ceil(examples / size)
     # A token holds at least a byte, and a thinking model must first close its thought.
     longest = len((marker_of(config.region) + max(sources.labels, key=lambda label: len(label.encode()))).encode()) + 4

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 from afcurl.core.config import schema
 from afcurl.results.validation import Validation
 
+_NOTHING_LEFT = 0.99  # a few hundred problems cannot show a gain on this
+
 
 class Mark(NamedTuple):
     step: int
@@ -29,4 +31,4 @@ def has_stalled(marks: Sequence[Mark], settings: schema.Validation) -> bool:
         return False
     scores = [mark.score for mark in scheduled]
     since_best = len(scores) - 1 - scores.index(max(scores))
-    return since_best >= settings.patience or scores[-2:] == [1, 1]
+    return since_best >= settings.patience or (len(scores) > 1 and min(scores[-2:]) >= _NOTHING_LEFT)
