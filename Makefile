@@ -1,5 +1,7 @@
-PYTHON ?= python3
-BIN := .venv/bin
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# The index of the PyTorch build for your hardware. README.md says when you need it.
+TORCH_INDEX ?=
 
 # Compiling every module at install takes longer than the install itself, and few are ever imported. Those that
 # are must then be kept.
@@ -27,6 +29,7 @@ pytest: .venv/ready
 
 .venv/ready: requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(if $(TORCH_INDEX),$(BIN)/pip install --quiet --index-url $(TORCH_INDEX) $(shell grep '^torch==' requirements.lock))
 	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -r requirements.lock -e .
 	touch $@
 

@@ -79,3 +79,21 @@ def test_an_empty_recipe_is_refused():
     Path("empty.toml").write_text("# nothing\n")
     with pytest.raises(AfcurlError, match="holds no settings"):
         load_config("empty.toml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["data = " + "[" * 5000, "a." * 3000 + "b = 1", "data = " + "[" * 300 + "]" * 300, "seed = " + "9" * 5000],
+    ids=["open", "dotted", "closed", "long"],
+)
+def test_a_recipe_or_a_setting_that_is_absurdly_deep_or_long_is_refused(text, cli):
+    Path("a.toml").write_text(text)
+    assert cli("settings", "a.toml", code=2).stderr.startswith("Error")
+    assert cli("settings", "--set", "steps=" + text.partition("= ")[2] + "]", code=2).stderr.startswith("Error")
+
+
+@pytest.mark.parametrize(
+    "command", ["settings X", "grade X", "report X", "ask X Q", "eval X --data sensors", "train --out X"]
+)
+def test_a_name_that_is_too_long_is_refused(command, cli):
+    assert "too long" in cli(*command.replace("X", "x" * 300).split(), code=2).stderr

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -121,13 +120,23 @@ def test_saved_completions_are_not_used_once_anything_that_they_depend_on_change
 
     questions("q.csv", [1, 2])
     Path("own.py").write_text("def check(answer, problem, text): return True")
-    measure(), measure(k=2), measure(limit=1), measure(max_new_tokens=9), measure(settings=settings | {"seed": 1})
+    (
+        measure(),
+        measure(k=2),
+        measure(limit=1),
+        measure(max_new_tokens=9),
+        measure(settings=settings | {"prompt.system": "Hi."}),
+    )
     Path("own.py").write_text("def check(answer, problem, text): return False")
     measure()
     questions("q.csv", [1, 3])
     measure()
-    os.utime("model/model.safetensors", (0, 0))
+    tiny.save("model", tiny.model(spread=0.3))
     measure()
+    tiny.tokenizer(tiny.THINKING).save_pretrained("model")
+    measure()
+    for seed in (1, 2):
+        measure(k=2, settings=settings | {"seed": seed})
     for out, lr in (("a", 1e-3), ("b", 1e-2)):
         train(out, **{"optimizer.lr": lr})
         measure(out, settings={})

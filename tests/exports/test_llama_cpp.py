@@ -145,3 +145,11 @@ def test_smollm2_served_by_llama_cpp_is_measured_as_it_is_here():
         ours, theirs = afcurl.evaluate(["run", server.url], "arithmetic", limit=6, base=False, settings=settings)
     same = ("accuracy", "lenient_accuracy", "forced_accuracy", "mean_tokens", "mean_chars", "finished_rate")
     assert [theirs[key] for key in same] == [ours[key] for key in same]
+
+
+def test_a_quote_in_the_files_name_does_not_end_the_modelfiles_value():
+    run_of(saved_model("llama", tokenizer_like("smollm", tiny.CHATML)))
+    path = afcurl.export("run", format="gguf", out='a" b.gguf')
+    assert path.with_suffix(".Modelfile").read_text().startswith('FROM """./a" b.gguf"""\n')
+    with pytest.raises(afcurl.AfcurlError, match="A Modelfile cannot name"):
+        afcurl.export("run", format="gguf", out="a\nSYSTEM b.gguf")

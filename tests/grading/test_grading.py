@@ -4,7 +4,9 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from fractions import Fraction
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem
+from afcurl.grading.graders import grader_for
 from afcurl.grading.maths import child, compare
 from afcurl.grading.task import Task
 
@@ -52,6 +55,44 @@ def test_a_fraction_equals_its_spellings_and_not_its_neighbour(top, bottom):
     assert not compare.equal(f"\\dfrac{{{top + 1}}}{{{bottom}}}", str(value))
     assert compare.equal(f"{top:,}", f"{top}.0")
     assert not compare.equal(f"{top + 1:,}", f"{top}.0")
+
+
+def spelled(form, *parts):
+    return st.tuples(*parts).map(lambda own: form.format(*own))
+
+
+SMALL, CAPITALS = st.integers(1, 12), st.text("ABH", min_size=2, max_size=3)
+NOT_MATHS = {
+    "date": [
+        st.dates(date(2019, 1, 1), date(2021, 12, 31)).map(lambda day, form=form: day.strftime(form))
+        for form in ("%Y-%m-%d", "%d/%m/%Y", "%d.%m.%y", "%d %B %Y", "%b %d, %Y", "%Y-%m", "%d-%b-%Y")
+    ],
+    "code": [
+        spelled("{}-{}", CAPITALS, SMALL),
+        spelled("{}{}", SMALL, CAPITALS),
+        spelled("{}{}{}", CAPITALS, SMALL, CAPITALS),
+        spelled("55{}-12{}", SMALL, SMALL),
+        spelled("v{}.{}.{}", SMALL, SMALL, SMALL),
+    ],
+    "range": [spelled(form, SMALL, SMALL) for form in ("{}-{}", "{} – {} kg", "{} to {}", "{}.5-{}.5", "{}%-{}%")],
+    "ratio": [spelled("{}:{}", SMALL, SMALL), spelled("{} : {} : {}", SMALL, SMALL, SMALL)],
+}
+
+
+@pytest.mark.parametrize("kind", NOT_MATHS)
+@given(data=st.data())
+def test_two_different_dates_codes_ranges_or_ratios_never_match(kind, data):
+    spellings = data.draw(st.lists(data.draw(st.sampled_from(NOT_MATHS[kind])), min_size=2, max_size=8, unique=True))
+    for is_text, (gold, answer) in product((False, True), product(spellings, repeat=2)):
+        problem = Problem("Q?", gold, is_text=is_text)
+        assert grader_for(problem).judge(f"\\text{{{answer}}}", problem, "").correct == (answer == gold)
+
+
+def test_what_is_nested_too_deeply_is_wrong_without_being_read(monkeypatch):
+    monkeypatch.delattr(compare, "normalise")
+    for opening, closing in ("{}", "()", ("\\text{", "}")):
+        result = grade("\\boxed{" + opening * 1500 + "5" + closing * 1500 + "}", "5")
+        assert not result.correct and not result.valid
 
 
 PIECES = [
@@ -170,6 +211,46 @@ def test_labels():
 def test_the_one_label_that_a_text_names(text, label):
     problem = Problem("Q?", "safe", LABELS)
     assert Task(load_config()).grader(problem).read_unmarked(text, problem) == label
+
+
+@pytest.mark.parametrize(("name", "region"), [("grading.jsonl", "boxed"), ("bold.jsonl", "delimiter")])
+def test_model_labelled_dates_codes_units_and_emphasis(name, region):
+    expected = [json.loads(line)["expected"] for line in (DATA / "faults" / name).read_text().splitlines()]
+    results = afcurl.grade(DATA / "faults" / name, settings={"region.kind": region})
+    assert [result["correct"] for result in results] == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "answer"),
+    [("**Answer: 58** pupils", "58 pupils"), ("Answer: *58*.", "58"), ("Answer: `2**3 * 4`", "2**3 * 4")],
+)
+def test_emphasis_is_no_part_of_an_answer(line, answer):
+    assert grade(line, "0", {"region.kind": "delimiter"}).extracted == answer
+
+
+@pytest.mark.parametrize(
+    ("golds", "kind", "answer", "right"),
+    [
+        (["B", "A", "B", "A"], "labels", "b", True),
+        (["B", "A", "B", "A"], "labels", "(B) nonsense", False),
+        (["B"], "maths", "b", True),
+        (["B"], "maths", "(B) nonsense", False),
+        (["5", "7", "5", "7"], "labels", "\\frac{10}{2} \\text{ cats}", True),
+        (["007", "8", "9"], "numbers", "7", True),
+        (["007", "A-12", "B-14", "C-15", "KX9"], "text", "7", False),
+        (["Paris, France", "Rome", "Oslo"], "text", "France, Paris", False),
+        (["1,000 cranes", "Rome", "Oslo", "Bern", "Riga"], "text", "\\text{1000 Cranes}", True),
+        (["2x", "3", "2021-03-04"], "maths", "x+x", True),
+    ],
+)
+def test_every_command_grades_by_the_kind_of_the_files_answers(golds, kind, answer, right):
+    rows = [
+        {"question": f"Q{n}?", "answer": gold, "completion": f"\\boxed{{{answer}}}"} for n, gold in enumerate(golds)
+    ]
+    Path("a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    dataset = afcurl.data("a.jsonl")
+    as_in_eval = Task(load_config()).grade(dataset.problems[0], Completion(rows[0]["completion"]))
+    assert (dataset.kind, as_in_eval.correct, afcurl.grade("a.jsonl")[0]["correct"]) == (kind, right, right)
 
 
 def test_exact_text():

@@ -1,5 +1,7 @@
 import datetime
+import gzip
 import json
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -7,10 +9,12 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from places import DATA
 
 import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
+from afcurl.problems import survey
 from afcurl.problems.builtin.tasks import SPLITS, TASKS
 from afcurl.problems.formats import rows
 from afcurl.problems.order import batch_at
@@ -55,12 +59,16 @@ def workbook(lines, *more_sheets):
         ("unicode-text.txt", separated("\t").encode("utf-16")),
         ("titled.csv", "Quiz, week 3\n\n,\n" + CSV.replace("question,answer", " Question , ANSWER ") + ",\n\n"),
         ("two-joined.csv", CSV.replace("Mean?", "question,answer\nMean?")),
+        ("comma-decimal.tsv", separated("\t").replace("3.5", "3,5")),
+        ("packed.csv.gz", gzip.compress(CSV.encode())),
+        ("packed.jsonl.GZ", gzip.compress(JSONL.encode())),
         ("clean.jsonl", JSONL),
         ("loose.jsonl", "\ufeff\n" + JSONL.replace('"question"', '"Question"', 2).replace("\n", "\r\n\r\n")),
         ("lines.json", JSONL),
         ("array.json", json.dumps(RECORDS, indent=2)),
         ("wrapped.json", json.dumps({"version": 1, "data": RECORDS})),
     ],
+    ids=lambda value: repr(value)[:20],
 )
 def test_a_file_as_people_save_it(name, content):
     dataset = read(name, content)
@@ -155,12 +163,17 @@ def test_bad_rows_are_skipped_and_named_by_file_and_line(cli):
         ("a.csv", "question,answer,Answer\nQ,1,2\n", "two columns named 'answer'"),
         ("a.csv", 'question,answer\nA,1\n"B,2\nC,3\n', "line 3: a quote is not closed"),
         ("a.csv", "question;answer\nQ;1,250\n", r"line 2: the comma in 1,250.*columns\.decimal"),
-        ("a.csv", CSV.encode("cp1252"), "line 2 is not UTF-8"),
+        ("a.csv", CSV.encode("cp1252"), r"line 2 is not UTF-8.*columns\.encoding=cp1252"),
         ("a.csv", "", "holds no problems"),
         ("a.csv", "question,answer\nQ,\n", "No row of a.csv can be used"),
         ("a.json", '[\n{"question": "Q",\n"answer": }]', "line 3 is not valid JSON"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.xlsx", CSV, "cannot be read as a workbook"),
+        ("a.xlsx", (DATA / "faults/damaged.xlsx").read_bytes(), "cannot be read as a workbook"),
+        ("a.csv.gz", gzip.compress(CSV.encode())[:-9], "a.csv.gz cannot be read"),
+        ("a.tsv", "question\tanswer\nQ\t1,250\n", r"line 2: the comma in 1,250.*columns\.decimal"),
+        ("a.tsv", "question\tanswer\nQ\t1,2\nR\t1,2,3\n", "the comma in 1,2 may or may not"),
+        ("a" * 300 + ".csv", None, "name too long"),
         ("a.parquet", CSV, "cannot be read as Parquet"),
         ("a.xls", CSV, "Save it as"),
         ("missing.csv", None, "There is no file missing.csv"),
@@ -177,6 +190,81 @@ def test_what_cannot_be_read_is_refused_with_its_cause(name, content, message):
 def test_the_decimal_mark_can_be_given():
     content = "question;answer\nQ;1,250\n"
     assert [pairs(read("a.csv", content, columns={"decimal": mark}))[0][1] for mark in ",."] == ["1.250", "1,250"]
+
+
+def test_an_encoding_can_be_named():
+    assert pairs(read("a.csv", CSV.encode("cp1252"), columns={"encoding": "Windows-1252"})) == PAIRS
+    with pytest.raises(AfcurlError, match="it must be an encoding"):
+        read("a.csv", columns={"encoding": "zip"})
+
+
+def test_a_decimal_comma_between_commas_is_warned_of(caplog):
+    assert pairs(read("a.csv", 'question,answer\nQ,"3,5"\n'))[0][1] == "3,5"
+    assert "line 2: 3,5 is read as a list" in caplog.text
+
+
+def test_columns_without_a_header_are_named_by_position(caplog):
+    by_position = {"prompt": 1, "answer": 2}
+    assert [gold for _, gold in pairs(read(DATA / "faults/no-header.tsv", columns=by_position))] == ["12", "160"]
+    workbook(PAIRS).save("a.xlsx")
+    assert pairs(read("a.xlsx", columns=by_position)) == PAIRS and "without a header" in caplog.text
+    assert len(read("a.csv", "4,7\n1,2\n5,9\n", columns=by_position).problems) == 3
+    with pytest.raises(AfcurlError, match="call them 1, 2 and so on"):
+        read(DATA / "faults/no-header.tsv")
+
+
+@pytest.mark.parametrize("columns", [{"prompt": "{heat} at {load}", "answer": "action"}, {"target": "action"}])
+def test_a_spreadsheets_errors_are_reported_and_reach_no_question(columns):
+    dataset = read(DATA / "faults/error-cells.csv", columns=columns)
+    assert [reason.partition("line ")[2] for reason in dataset.skipped if "the error" in reason] == [
+        "6: a cell holds the error #N/A",
+        "7: a cell holds the error #DIV/0!",
+        "10: a cell holds the error #N/A",
+    ]
+    assert not [prompt for prompt, _ in pairs(dataset) if "#" in prompt or "N" in prompt]
+
+
+def test_a_total_is_no_problem_but_a_value_of_that_name_is():
+    workbook([["question", "answer"], ["q1", 4], ["Subtotal", 4], ["q2", 5], ["TOTAL:", 9], ["Mean", 4.5]]).save(
+        "a.xlsx"
+    )
+    for dataset in (read(DATA / "faults/total-row.csv"), read("a.xlsx")):
+        assert pairs(dataset) == [("q1", "4"), ("q2", "5")] and "sums up the rows" in dataset.skipped[-1]
+    assert not read("a.csv", "question,answer\naverage,1\ngood,2\naverage,3\n").skipped
+
+
+def test_rs_row_names_are_no_column():
+    assert pairs(read(DATA / "faults/row-names.csv", columns={"prompt": "noise", "answer": "busy"}))[0] == ("61.5", "1")
+    cars = '"mpg","hp","fast"\n"Mazda",21,110,0\n"Fiat",32,66,1\n'
+    assert pairs(read("a.csv", cars, columns={"prompt": "mpg", "answer": "fast"})) == [("21", "0"), ("32", "1")]
+
+
+def test_a_message_asks_only_for_what_is_lacking():
+    with pytest.raises(AfcurlError, match=r"columns\.prompt") as error:
+        read("a.csv", "heat,target\n1,2\n", columns={"answer": "target"})
+    assert "columns.answer" not in str(error.value)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_large_file_is_read_as_a_small_one_without_holding_its_rows(name, monkeypatch):
+    records = [{"question": f"What is {n} and one more?", "answer": str(n % 50)} for n in range(5000)]
+    lines = (
+        map(json.dumps, records) if "json" in name else ["question,answer", *(",".join(r.values()) for r in records)]
+    )
+    whole = read(name, "\n".join(lines))
+    monkeypatch.setattr(survey, "_MOST_KEPT", 100)
+    tracemalloc.start()
+    try:
+        assert read(name) == whole
+        assert tracemalloc.get_traced_memory()[1] < 400 * len(records)
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_packed_file_has_the_limit_when_unpacked(monkeypatch):
+    monkeypatch.setattr(rows, "MAX_FILE_BYTES", 10_000)
+    with pytest.raises(AfcurlError, match="unpacked, is over the limit"):
+        read("a.csv.gz", gzip.compress(CSV.encode() * 1000))
 
 
 def test_limits():

@@ -67,7 +67,7 @@ def test_settings_choose_drop_format_and_name(cli):
     assert "no column 'z'" in cli("data", "a.csv", "--target", "z", code=2).stderr
 
 
-@pytest.mark.parametrize(("cell", "shown"), [('"2,635"', "2635"), ("２６３５", "2635"), ("NaN", "?"), ("#DIV/0!", "?")])
+@pytest.mark.parametrize(("cell", "shown"), [('"2,635"', "2635"), ("２６３５", "2635"), ("NaN", "?")])
 def test_a_number_is_written_alike_however_it_was_typed(cell, shown):
     write("a,b,y", lambda n, _: f"{n * 37 % 101 if n else cell},{n % 3},{n % 2}")
     assert afcurl.data("a.csv", target="y").problems[0].prompt == f"a {shown}, b 0"
@@ -113,7 +113,7 @@ def test_many_numbers_are_labels_in_a_column_so_named_up_to_the_limit():
         answering([str(n) for n in range(1001)] * 2, "label")
 
 
-@pytest.mark.parametrize("stray", ["#N/A", "?", "3.5 kg"])
+@pytest.mark.parametrize("stray", ["?", "3.5 kg"])
 @pytest.mark.parametrize("labels", [("heat", "run"), ("0", "1")])
 def test_a_stray_cell_is_reported_and_the_rest_stay_labels(labels, stray):
     dataset = answering([*labels * 4, stray])

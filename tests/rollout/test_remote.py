@@ -34,11 +34,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/apply-template":
+            self._send(*self.server.template)
+            return
         self.server.requests.append(body | {"path": self.path, "key": self.headers["Authorization"]})
         self._send(*self.server.reply(body))
 
     def _send(self, status, content, headers=(), pause=0):
-        data = json.dumps(content).encode()
+        data = content if isinstance(content, bytes) else json.dumps(content).encode()
         with suppress(OSError):
             self.send_response(status)
             for header in (("Content-Length", len(data)), *headers):
@@ -57,6 +60,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.requests, server.pauses = f"http://127.0.0.1:{server.server_port}/v1", [], []
         server.listing, server.reply = (200, {"data": [{"id": "m"}]}), lambda body: saying(boxed(number_in(body)))
+        server.template = 404, ""
         monkeypatch.setattr(endpoint, "sleep", server.pauses.append)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.delenv("AFCURL_API_KEY", raising=False)
@@ -100,7 +104,54 @@ def test_thinking_that_the_server_split_off_is_put_back(server, caplog):
     server.reply = lambda body: (400, "no prefill") if body["messages"][2:] else saying(None, "length", reasoning="Hm")
     result = evaluate(server.url)
     assert (result["mean_think_chars"], result["finished_rate"], result["forced_accuracy"]) == (2, 0, 0)
-    assert server.requests[-1]["messages"][2]["content"].startswith("Hm\n</think>") and "lower bound" in caplog.text
+    turn = server.requests[-2]["messages"][2]
+    assert (turn["reasoning_content"], turn["content"].strip()) == ("Hm\n", "The final answer is \\boxed{")
+    assert "will not continue a reply" in caplog.text
+
+
+@pytest.mark.parametrize("tells", ["its template", "another reply", "nothing"])
+def test_a_thought_that_the_template_opened_is_closed_before_an_answer_is_forced(server, tells):
+    server.template = (200, {"prompt": "<|assistant|><think>\n"}) if tells == "its template" else (404, "")
+    first = saying("Easy.</think>" * (tells == "another reply") + boxed(2))
+    server.reply = lambda body: first if number_in(body) == 2 else saying("Let me", "length")
+    evaluate(server.url, 2)
+    assert server.requests[-1]["messages"][2].get("reasoning_content") == (None if tells == "nothing" else "Let me\n")
+
+
+@pytest.mark.parametrize(
+    ("refuses", "top_k"), [(lambda body: body["top_k"] == 0, -1), (lambda body: "min_p" in body, None)]
+)
+def test_settings_that_a_server_refuses_are_left_out(server, refuses, top_k, caplog):
+    server.reply = lambda body: (400, "no such top_k") if refuses(body) else saying(boxed(2))
+    assert evaluate(server.url, 8)["accuracy"] == 1 / 8
+    assert server.requests[-1].get("top_k") == top_k and ("its own apply" in caplog.text) == (top_k is None)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_fault_with_one_problem_names_it_and_one_in_forcing_ends_nothing(server, status, caplog):
+    def failing(turns):
+        def reply(body):
+            if "Say 3" in body["messages"][1]["content"] and len(body["messages"]) == turns:
+                return status, "too long"
+            return saying("4}" if body["messages"][2:] else "Hmm")
+
+        return reply
+
+    server.reply = failing(2)
+    with pytest.raises(AfcurlError, match=r"(?s)the problem at q\.csv, line 3.*too long"):
+        evaluate(server.url, 3)
+    server.reply = failing(3)
+    assert evaluate(server.url, 3)["forced_accuracy"] == 1 / 3 and "forced at q.csv, line 3" in caplog.text
+
+
+@pytest.mark.parametrize("usage", [{}, {"usage": None}, {"usage": {"completion_tokens": float("inf")}}])
+def test_a_reply_may_lack_its_usage_or_its_content_and_hold_half_a_character(server, usage, caplog):
+    def reply(body):
+        message = {"content": "\ud83d" + boxed(2)} if number_in(body) == 2 else {}
+        return 200, {"choices": [{"message": message, "finish_reason": "stop"}], **usage}
+
+    server.reply = reply
+    assert evaluate(server.url, 2)["accuracy"] == 0.5 and "does not count a reply's tokens" in caplog.text
 
 
 def test_passing_faults_are_retried_after_growing_pauses(server):
@@ -158,8 +209,9 @@ def test_a_model_is_named_where_there_are_several(server):
         ((307, "", [("Location", "/elsewhere")]), "HTTP 307"),
         ((404, "no such model"), "ends in /v1"),
         ((200, "x" * 17_000_000), "over 16 MB"),
+        ((200, b"[" * 100_000), "not an OpenAI-compatible endpoint"),
     ],
-    ids=["empty", "text", "redirect", "missing", "huge"],
+    ids=["empty", "text", "redirect", "missing", "huge", "nested"],
 )
 def test_other_answers_are_named_and_not_retried(server, reply, message):
     server.reply = lambda body: reply

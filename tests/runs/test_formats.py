@@ -9,7 +9,7 @@ from places import DATA
 
 import afcurl
 from afcurl.core.config.loading import flatten, load_config
-from afcurl.runs.folder import FORMAT_VERSION
+from afcurl.runs.folder import FORMAT_VERSION, RunFolder
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -41,7 +41,7 @@ def test_it_resumes_and_loses_nothing(stored):
 
 def test_the_command_that_began_it_goes_on_with_its_stored_settings(stored):
     """The recipe has changed since, and the command names none of what changed."""
-    old = load_config("run/config.toml")
+    old = RunFolder(Path("run")).config()
     recipe = flatten(load_config("default", run_format=int(stored.parent.name[-1])).model_dump())
     own = {key: value for key, value in flatten(old.model_dump()).items() if value != recipe[key]}
     for steps in (4, 5):

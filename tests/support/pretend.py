@@ -20,7 +20,7 @@ def reply_with(monkeypatch, base, trained):
             reply = trained if any(layer.lora_b.any() for layer in self.policy.adapter.layers.values()) else base
 
             def script(text):
-                return "0}" if text.endswith("\\boxed{") else reply(int(re.search(r"Say (\d+)", text)[1]))
+                return "0}" if text.endswith("\\boxed{") else reply(int(re.search(r"(?i)Say (\d+)", text)[1]))
 
             for index, completion in Scripted(self.policy.chat, script).sample(asked):
                 requests.append(asked[index])

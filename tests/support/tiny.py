@@ -125,3 +125,73 @@ def prompts(lengths, shared=3, seed=0):
     generator = torch.Generator().manual_seed(seed)
     prefix = tuple(range(20, 20 + shared))
     return [(prefix + tuple(torch.randint(6, 300, (n,), generator=generator).tolist()))[:n] for n in lengths]
+
+
+_LAYERS = {**GROUPED, "head_dim": 8}
+_SIGLIP = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+_MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_d_ssm": 64, "mamba_chunk_size": 8}
+_SLIDING = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+TEXT_MODELS = {
+    "gemma3_text": {**_LAYERS, **_SLIDING},
+    "gemma4_text": {
+        **_LAYERS,
+        "num_hidden_layers": 4,
+        "sliding_window": 6,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "global_head_dim": 16,
+        "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": 400,
+        "final_logit_softcapping": 30.0,
+    },
+    "ministral3": _LAYERS,
+    "qwen3_5_text": {
+        **_LAYERS,
+        "head_dim": 32,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+    "lfm2": {**GROUPED, "layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
+    "falcon_h1": {**_LAYERS, **_MAMBA},
+    "nemotron_h": {
+        **_LAYERS,
+        "layers_block_type": ["mamba", "attention"],
+        "mamba_num_heads": 8,
+        "mamba_head_dim": 8,
+        "ssm_state_size": 8,
+        "n_groups": 1,
+        "chunk_size": 8,
+    },
+}
+MULTIMODAL = {
+    "gemma3": ("gemma3_text", {**_SIGLIP, "image_size": 16, "patch_size": 4}, {"mm_tokens_per_image": 4}),
+    "gemma4": ("gemma4_text", {**_SIGLIP, "num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 16}, {}),
+    "mistral3": (
+        "ministral3",
+        {**_SIGLIP, "model_type": "pixtral", "head_dim": 8, "image_size": 16, "patch_size": 4},
+        {},
+    ),
+    "qwen3_5": (
+        "qwen3_5_text",
+        {"depth": 1, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32},
+        {},
+    ),
+    "lfm2_vl": ("lfm2", {**_SIGLIP, "model_type": "siglip2_vision_model"}, {"projector_hidden_size": 16}),
+}
+
+
+def of_family(kind):
+    """A text model, or one that also sees, under its `model_type`."""
+    text, vision, more = MULTIMODAL.get(kind, (kind, None, {}))
+    ids = {"vocab_size": len(tokenizer()), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
+    shape = {**TEXT_MODELS[text], **ids, "initializer_range": 0.1}
+    torch.manual_seed(0)
+    if vision is None:
+        return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **shape)).eval()
+    config = transformers.AutoConfig.for_model(
+        kind, text_config={"model_type": text, **shape}, vision_config=vision, **more
+    )
+    return transformers.AutoModelForImageTextToText.from_config(config).eval()

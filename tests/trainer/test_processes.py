@@ -113,8 +113,17 @@ def test_hosts_that_disagree_are_refused(job):
     assert not Path("run").exists()
 
 
-def test_a_killed_torchrun_leaves_no_process_training(model_folder):
-    command = [*TORCHRUN, "train", "--model", model_folder, "--data", folders.pumps(), *folders.flags(steps=500)]
+@pytest.mark.parametrize("workers", "12")
+def test_a_killed_torchrun_leaves_no_process_training(model_folder, workers):
+    command = [
+        *(word.replace("node=2", f"node={workers}") for word in TORCHRUN),
+        "train",
+        "--model",
+        model_folder,
+        "--data",
+        folders.pumps(),
+        *folders.flags(steps=500),
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
         assert any("Training: 3/" in line for line in launcher.stderr)
         launcher.kill()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.core.config import chosen_keys, load_config, override, with_options
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, plain_errors
 from afcurl.core.files import Names
 from afcurl.evals.arms import arms_of
 from afcurl.evals.datasets import limited, load_datasets
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _HELD_OUT = 150
 
 
+@plain_errors()
 def ablate(
     recipe: str | PathLike[str] = "paper",
     *,

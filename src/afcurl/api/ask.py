@@ -6,7 +6,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, overload
 
 from afcurl.core.config import with_options
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, plain_errors
 from afcurl.core.types import Problem
 from afcurl.evals.using import open_decider
 from afcurl.runs.folder import RunFolder
@@ -41,7 +41,7 @@ def ask(  # type: ignore[overload-overlap]
 @overload
 def ask(
     run: str | PathLike[str],
-    question: Iterable[str],
+    question: Iterable[str | Problem],
     *,
     checkpoint: str | int = ...,
     max_new_tokens: int | None = ...,
@@ -50,9 +50,10 @@ def ask(
 ) -> Iterator[Reply]: ...
 
 
+@plain_errors()
 def ask(
     run: str | PathLike[str],
-    question: str | Iterable[str],
+    question: str | Iterable[str | Problem],
     *,
     checkpoint: str | int = "auto",
     max_new_tokens: int | None = None,
@@ -80,9 +81,10 @@ def _check(question: str) -> None:
         raise AfcurlError("The question is not UTF-8 text.")
 
 
-def _reply(decider: "Decider", question: str, labels: tuple[str, ...], on_text: OnText | None) -> Reply:
-    _check(question)
-    problem, shown = Problem(question.strip(), "", labels, "the question"), 0
+def _reply(decider: "Decider", question: str | Problem, labels: tuple[str, ...], on_text: OnText | None) -> Reply:
+    given = Problem(question, "") if isinstance(question, str) else question
+    _check(given.prompt)
+    problem, shown = Problem(given.prompt.strip(), "", labels, "the question", system=given.system), 0
 
     def show(text: str) -> None:
         nonlocal shown

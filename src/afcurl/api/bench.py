@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from afcurl.core.config import load_config, override, with_options
-from afcurl.core.errors import AfcurlError, did_you_mean
+from afcurl.core.errors import AfcurlError, did_you_mean, plain_errors
 from afcurl.problems.sources import load_dataset
 from afcurl.progress import Progress
 from afcurl.trainer.timing.shapes import SHAPES
@@ -16,6 +16,7 @@ from afcurl.trainer.timing.shapes import SHAPES
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+@plain_errors()
 def bench(
     model: str | PathLike[str] | None = None,
     *,

@@ -5,10 +5,12 @@ from os import PathLike, fspath
 from typing import Any
 
 from afcurl.core.config import load_config, with_options
+from afcurl.core.errors import plain_errors
 from afcurl.problems.dataset import Dataset
 from afcurl.problems.sources import load_dataset
 
 
+@plain_errors()
 def data(
     source: str | PathLike[str],
     *,

@@ -8,8 +8,8 @@ from typing import Any
 from afcurl.core.config import Config, load_config, override, override_for_use, with_options
 from afcurl.core.config.loading import flatten
 from afcurl.core.distributed import joined
-from afcurl.core.errors import AfcurlError
-from afcurl.core.files import Names, as_names
+from afcurl.core.errors import AfcurlError, plain_errors
+from afcurl.core.files import Names, as_names, is_forbidden
 from afcurl.evals.datasets import limited, load_datasets
 from afcurl.evals.measure import measure
 from afcurl.evals.subject import subject_named
@@ -22,6 +22,7 @@ from afcurl.results.writing import write_completions, write_results
 from afcurl.runs.folder import RunFolder
 
 
+@plain_errors()
 def evaluate(
     models: Names,
     data: Names,
@@ -61,7 +62,10 @@ def evaluate(
         shared = first.config_for_use() if first and recipe is None else load_config(recipe or "default")
         shared = override_for_use(shared, with_options(settings, max_new_tokens=max_new_tokens), k)
         datasets = limited(load_datasets(data, shared, first.labels() if first else ()), k, limit)
-        subjects = [subject_named(name, runs.get(name), shared, checkpoint) for name in names]
+        moved = shared.model if "model" in flatten(settings or {}) else None
+        if moved and not runs:
+            raise AfcurlError("The setting model says where a run's base is now. Name any other model as an argument.")
+        subjects = [subject_named(name, runs.get(name), shared, checkpoint, moved) for name in names]
         folder = Path(out) if out is not None else first.evaluations if first else Path("afcurl-eval")
         try:
             for own in (folder, *(run.evaluations for run in runs.values())):
@@ -71,7 +75,10 @@ def evaluate(
             write_results(folder, records, [*tables.of_evaluation(results), tables.by_budget(everyone)])
             write_completions(folder, everyone, stores)
         except OSError as error:
-            raise AfcurlError(f"The evaluation cannot be saved: {error}. The same command resumes it.") from error
+            remedy = (
+                "Name a folder that can be written with --out" if is_forbidden(error) else "The same command resumes it"
+            )
+            raise AfcurlError(f"The evaluation cannot be saved: {error}. {remedy}.") from error
         group.from_leader(None)  # no assignment is left
         group.from_leader([records, str(folder)])
         return records

@@ -1,5 +1,6 @@
 """A run's model in a form that needs no afcurl."""
 
+import json
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -9,12 +10,13 @@ from safetensors import SafetensorError
 
 from afcurl.core.config import override
 from afcurl.core.config.loading import flatten
-from afcurl.core.errors import AfcurlError, did_you_mean
+from afcurl.core.errors import AfcurlError, did_you_mean, plain_errors
 from afcurl.core.files import write_whole
+from afcurl.core.types import ADAPTER_CONFIG
 from afcurl.exports.card import model_card
 from afcurl.exports.placing import free_paths, staging
-from afcurl.grading.task import system_prompt
 from afcurl.runs.folder import RunFolder
+from afcurl.runs.settings import with_absolute_paths
 
 _PRECISIONS = {"adapter": ("float32",), "merged": ("float32", "bfloat16", "float16"), "gguf": ("f16", "q8_0")}
 _SPELLINGS = {
@@ -24,9 +26,10 @@ _SPELLINGS = {
     "f16": ("float16", "fp16"),
     "q8_0": ("q8",),
 }
-_SETTINGS = ("model", "runtime.trust_remote_code")
+_SETTINGS = ("model", "runtime.trust_remote_code", "runtime.allow_changed_weights")
 
 
+@plain_errors()
 def export(
     run: str | PathLike[str],
     *,
@@ -39,7 +42,7 @@ def export(
     """Write the run as an "adapter", a "merged" model or a "gguf" file. Returns that folder or file.
 
     `precision` is f16 or q8_0 for GGUF, and float32, bfloat16 or float16 for a merged model.
-    `settings` may name a base `model` that has moved, or set runtime.trust_remote_code.
+    `settings` may name a base `model` that has moved, or set runtime.trust_remote_code or allow_changed_weights.
     """
     if (kind := format.strip().lower()) not in _PRECISIONS:
         raise AfcurlError(f"--format takes adapter, merged or gguf, not '{format}'.{did_you_mean(kind, _PRECISIONS)}")
@@ -49,7 +52,10 @@ def export(
     folder = RunFolder.named(run)
     config, (adapter, step) = override(folder.config_for_use(), settings or {}).in_use(), folder.adapter_at(checkpoint)
     main, beside = free_paths(Path(out), kind)
-    card = model_card(folder, step, system_prompt(config), kind, main.name)
+    folder.check_base(config)
+    loading = json.loads(adapter[ADAPTER_CONFIG]) | {"base_model_name_or_path": with_absolute_paths(config).model}
+    adapter[ADAPTER_CONFIG] = (json.dumps(loading, indent=2) + "\n").encode()
+    card = model_card(folder, config, adapter, step, kind, main.name)
     try:
         with staging([main, *beside]) as (staged, *others_staged):
             if kind == "gguf":

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.core.config import override
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, plain_errors
 from afcurl.core.files import write_whole
 from afcurl.evals.using import open_decider
 from afcurl.problems.unanswered import as_written, read_questions
 from afcurl.progress import Progress
-from afcurl.results.writing import as_csv
+from afcurl.results.writing import for_spreadsheet
 from afcurl.runs.folder import RunFolder
 
 _ADDED = ("prediction", "confidence")
@@ -20,6 +20,7 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".jsonl", ".json")
 
 
+@plain_errors()
 def predict(
     run: str | PathLike[str],
     data: str | PathLike[str],
@@ -43,7 +44,7 @@ def predict(
         _check_place(Path(out))
     records = [record | dict.fromkeys(_ADDED) for record in records]
     if questions:
-        decider = open_decider(folder, checkpoint, settings or {}, [one.prompt for one in questions.values()])
+        decider = open_decider(folder, checkpoint, settings or {}, list(questions.values()))
         indices, spelled = list(questions), {name: str(number) for number, name in enumerate(columns.names)}
         progress.begin("Predicting", len(indices))
         for place, (answer, confidence) in decider.decide(list(questions.values())):
@@ -78,7 +79,7 @@ def _write(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
         own = dict.fromkeys(name for record in records for name in record if name not in _ADDED)
         cells = ({name: record.get(name) for name in (*own, *_ADDED)} for record in records)
         flat = [{k: as_json(v) if isinstance(v, list | dict) else v for k, v in record.items()} for record in cells]
-        text = "\ufeff" + as_csv(flat, separator)  # the mark tells Excel that it is UTF-8
+        text = for_spreadsheet(flat, separator)
     elif out.suffix.lower() == ".json":
         text = "[" + ",\n".join(map(as_json, records)) + "]\n"
     else:

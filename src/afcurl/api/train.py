@@ -5,8 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from afcurl.core.config import chosen_keys, load_config, with_options
+from afcurl.core.config import chosen_keys, load_config, override, with_options
 from afcurl.core.distributed import joined
+from afcurl.core.errors import plain_errors
 from afcurl.core.files import Names
 from afcurl.progress import Progress
 from afcurl.runs.folder import RunFolder
@@ -14,6 +15,7 @@ from afcurl.trainer.launch import TrainResult, train_with
 from afcurl.trainer.schedule import suited
 
 
+@plain_errors()
 def train(
     recipe: str | PathLike[str] = "default",
     *,
@@ -49,6 +51,8 @@ def train(
     )
     run = RunFolder(Path(out))
     config = load_config(recipe, settings, run.first_format)
+    if run.exists and Path(recipe).resolve() == (run.path / "config.toml").resolve():
+        config = override(run.config(), settings)  # whose paths follow the folder if it was moved
     with joined(config.runtime.device, config.runtime.timeout_seconds) as group:
         progress = progress if progress and group.leads else Progress()
         config, splits = suited(config, chosen_keys(recipe, settings))

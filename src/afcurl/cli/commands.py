@@ -36,7 +36,7 @@ from afcurl.cli.options import (
     parsed_arms,
     parsed_settings,
 )
-from afcurl.cli.terminal import input_questions, print_json, say, working, writer
+from afcurl.cli.terminal import input_questions, print_json, say, use_utf8, working, writer
 from afcurl.core.config import load_config
 from afcurl.core.config.listing import listed
 from afcurl.core.distributed import is_follower
@@ -271,7 +271,7 @@ def show_data(
     with working():
         dataset = afcurl.data(source, target=target, recipe=recipe, settings=parsed_settings(settings))
     if json:
-        print_json({"prompt": p.prompt, "answer": p.answer, "choices": p.choices} for p in dataset.problems)
+        print_json(map(views.problem_record, dataset.problems))
     else:
         say(*views.dataset(dataset))
 
@@ -330,4 +330,5 @@ def bench(
 
 
 def main() -> None:
+    use_utf8()
     app(prog_name="afcurl")

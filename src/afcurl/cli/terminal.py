@@ -1,5 +1,6 @@
 """Writing to the terminal: results on standard output, progress and messages on standard error."""
 
+import io
 import json
 import logging
 import os
@@ -14,11 +15,20 @@ import rich.progress
 import typer
 from rich.console import Console, RenderableType
 
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, plain_errors
 from afcurl.core.files import printable
+from afcurl.core.types import Problem
 from afcurl.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 15
+
+
+def use_utf8() -> None:
+    """Windows gives pipes and files its own code page, which lacks most characters and misreads the rest."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            errors = "strict" if stream is sys.stdin else "backslashreplace"
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors=errors)
 
 
 def say(*parts: RenderableType) -> None:
@@ -45,16 +55,18 @@ def writer() -> Callable[[str], None]:
     return write
 
 
-def input_questions() -> Iterator[str]:
+def input_questions() -> Iterator[Problem]:
     """One for each line that is not blank, as soon as it is entered."""
     if sys.stdin.isatty():
         print("Enter a question on each line. Ctrl-D ends.", file=sys.stderr)
     try:
         for line in filter(None, (line.lstrip("\ufeff").strip() for line in sys.stdin)):
             # A line of `afcurl data --json` can hold a question of several lines.
+            question = Problem(line, "")
             with suppress(ValueError, TypeError, KeyError, RecursionError):
-                line = str(json.loads(line)["prompt"])
-            yield line
+                record = json.loads(line)
+                question = Problem(str(record["prompt"]), "", system=str(record.get("system", "")))
+            yield question
     except UnicodeDecodeError as error:
         raise AfcurlError("Standard input is not UTF-8 text. Save the questions as UTF-8.") from error
 
@@ -71,7 +83,7 @@ def working() -> Iterator[Progress]:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         # The bars redirect the streams too, so they close first.
-        with redirect_stdout(sys.stderr), closing(bars) if bars else nullcontext():
+        with redirect_stdout(sys.stderr), plain_errors(), closing(bars) if bars else nullcontext():
             yield bars or _Lines(console)
     except AfcurlError as error:
         console.print(printable(f"Error: {error}"), soft_wrap=True)

@@ -14,6 +14,8 @@ from rich.table import Table
 from afcurl.api.ask import Reply
 from afcurl.core.config.listing import Setting
 from afcurl.core.files import printable
+from afcurl.core.types import Problem
+from afcurl.grading.kinds import GRADED
 from afcurl.problems.dataset import Dataset
 from afcurl.reports.summary import Summary
 from afcurl.results import tables
@@ -116,6 +118,7 @@ def dataset(data: Dataset) -> list[RenderableType]:
         "Problems": f"{len(data.problems):,}",
         "Question": data.prompt_from.replace("\n", "\\n"),
         "Answer": data.answer_from,
+        "Kind of answer": GRADED[data.kind],
         "Left out": "; ".join(data.left_out),
         "Unused columns": ", ".join(data.unused_columns),
         "Labels": _counted(data.labels),
@@ -123,13 +126,19 @@ def dataset(data: Dataset) -> list[RenderableType]:
         "Rows skipped": f"{len(data.skipped):,}",
     }
     samples = [
-        [problem.origin, _ends(problem.prompt, 300), _ends(problem.answer)] for problem in data.problems[:_SAMPLES]
+        [problem.origin, _ends(problem.asked, 300), _ends(_golds(problem))] for problem in data.problems[:_SAMPLES]
     ]
     return [
         *(f"{name}: {value}" for name, value in facts.items() if value),
         *(f"  {reason}" for reason in data.skipped),
         _table(["From", "Question", "Answer"], samples),
     ]
+
+
+def problem_record(problem: Problem) -> dict[str, Any]:
+    own = {"system": problem.system, "also": problem.also}
+    record = {"prompt": problem.prompt, "answer": problem.answer, "choices": problem.choices}
+    return record | {name: value for name, value in own.items() if value}
 
 
 def grades(results: Sequence[Mapping[str, Any]]) -> list[RenderableType]:
@@ -162,6 +171,10 @@ def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
     }
     table = _table(["", result["model"]], [[name, form.format_map(result)] for name, form in lines.items()])
     return [table, "Every rate counts sampled tokens only."]
+
+
+def _golds(problem: Problem) -> str:
+    return " | ".join([problem.answer, *(() if problem.choices else problem.also)])
 
 
 def _counted(counts: Counter[str]) -> str:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
+_TIME_TO_SAVE = timedelta(minutes=5)
+
 
 def _in_job() -> bool:
     return {"RANK", "MASTER_ADDR"} <= os.environ.keys() and int(os.environ.get("WORLD_SIZE", "1")) > 1
@@ -65,7 +67,7 @@ ALONE = Group()
 def joined(device: str, timeout_seconds: float) -> Iterator[Group]:
     """On a failure the connections are closed, which is how the others learn of it."""
     if not _in_job():
-        yield ALONE
+        yield _Launched() if "TORCHELASTIC_RUN_ID" in os.environ else ALONE
         return
     job = _job(device, timeout_seconds)
     try:
@@ -76,16 +78,34 @@ def joined(device: str, timeout_seconds: float) -> Iterator[Group]:
         raise
 
 
-class _Job(Group):
+class _Launched(Group):
+    """The only process that torchrun started."""
+
+    def __init__(self) -> None:
+        self._launcher = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
+
+    def gather(self, value: Any) -> list[Any]:
+        self._check_launcher()
+        return [value]
+
+    def add_up(self, tensor: "Tensor") -> None:
+        self._check_launcher()
+
+    def _check_launcher(self) -> None:
+        if self._launcher not in (None, os.getppid()):  # or we would train on unseen, and hold the run's lock
+            raise AfcurlError("torchrun was killed, so its processes stop. The same command resumes.")
+
+
+class _Job(_Launched):
     """Over gloo. Gradients go over NCCL where every process has a GPU of its own."""
 
     def __init__(self, device: str, timeout_seconds: float) -> None:
         import torch
         import torch.distributed as dist
 
+        super().__init__()
         self._torch, self._dist, self._seconds = torch, dist, timeout_seconds
         self._started_it, timeout = not dist.is_initialized(), timedelta(seconds=timeout_seconds)
-        self._launcher = os.getppid() if dist.is_torchelastic_launched() else None
         gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
         if gpus:
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % gpus)
@@ -101,7 +121,8 @@ class _Job(Group):
         atexit.register(self.leave)
         self.rank, self.size, self._nccl = dist.get_rank(), dist.get_world_size(), None
         if all(self.gather(dist.is_nccl_available() and gpus >= processes_on_host())):
-            self._nccl = dist.new_group(backend="nccl", timeout=timeout)
+            # At its own timeout NCCL kills the process, so ours must come first, and leave time for the last save.
+            self._nccl = dist.new_group(backend="nccl", timeout=timeout + _TIME_TO_SAVE)
 
     def gather(self, value: Any) -> list[Any]:
         return [json.loads(self._sent_by(rank, json.dumps(value).encode())) for rank in range(self.size)]
@@ -113,6 +134,8 @@ class _Job(Group):
         return {name: self._sent_by(0, files.get(name, b"")) for name in self.from_leader(list(files))}
 
     def add_up(self, tensor: "Tensor") -> None:
+        if self._nccl:
+            self.gather(None)  # a slow or dead process is met over gloo, where waiting can be given up
         carried = tensor if self._nccl else tensor.cpu()
         self._wait(lambda: self._dist.all_reduce(carried, group=self._nccl or self._gloo, async_op=True))
         tensor.copy_(carried)
@@ -134,15 +157,16 @@ class _Job(Group):
 
     def _wait(self, start: Callable[[], Any]) -> None:
         """By polling, as a signal is not handled during torch's own wait."""
-        if self._launcher not in (None, os.getppid()):  # or we would train on unseen, and hold the run's lock
-            raise AfcurlError("torchrun was killed, so its processes stop. The same command resumes.")
+        self._check_launcher()
         began = monotonic()
         try:
             work = start()
             while not work.is_completed():
+                if self._nccl and monotonic() - began > self._seconds:
+                    raise TimeoutError
                 sleep(min(0.05, (monotonic() - began) / 10))
             work.wait()
-        except RuntimeError as error:
+        except (RuntimeError, TimeoutError) as error:
             late = monotonic() - began >= self._seconds
             cause = (
                 f"gave no answer for {self._seconds:g} s. If it is only slow, raise runtime.timeout_seconds"

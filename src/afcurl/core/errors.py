@@ -1,11 +1,23 @@
 """The error that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class AfcurlError(Exception):
     """Something the user can put right. The message names the cause and the remedy."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Around each verb. Wherever a path is too long or forbidden, the user is told which, and why."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise AfcurlError(f"{error.filename!s:.200} cannot be used: {error.strerror}.") from error
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

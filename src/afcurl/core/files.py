@@ -1,5 +1,6 @@
 """Reading and writing text."""
 
+import errno
 import json
 import os
 import re
@@ -7,11 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from os import PathLike, fspath
 from pathlib import Path
+from time import sleep
+from uuid import uuid4
 
 from afcurl.core.errors import AfcurlError
 
 Names = str | PathLike[str] | Sequence[str | PathLike[str]]
 
+PARTIAL = ".partial"
+
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -25,16 +31,31 @@ def printable(text: str) -> str:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """The file is replaced in one move, or not at all."""
-    partial = path.with_name(path.name + ".partial")
+    """The file is replaced in one move, or not at all. Several writers do not disturb each other."""
+    partial = path.with_name(f"{path.name[:40]}.{uuid4().hex[:8]}{PARTIAL}")
     try:
         with partial.open("wb") as file:
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        move(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def move(source: Path, target: Path) -> None:
+    """Windows refuses while a reader, or a virus scanner, has either open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        sleep(pause)
+    source.replace(target)
+
+
+def is_forbidden(error: OSError) -> bool:
+    return error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def sync(folder: Path) -> None:

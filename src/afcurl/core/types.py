@@ -12,13 +12,24 @@ OPTIMIZER_FILE = "optimizer.safetensors"
 
 @dataclass(frozen=True)
 class Problem:
-    """A question with a checkable answer. `choices` holds the labels of a decision task."""
+    """A question with a checkable answer. `choices` holds the labels of a decision task.
+
+    `system` is an instruction of its own, which comes before the run's. `also` holds further answers that are right.
+    """
 
     prompt: str
     answer: str
     choices: tuple[str, ...] = ()
     origin: str = field(default="", compare=False)  # such as "train.csv, line 7"
     cells: tuple[str, ...] = field(default=(), compare=False)  # of a table's row, from which the prompt was written
+    system: str = ""
+    also: tuple[str, ...] = ()
+    is_text: bool = field(default=False, compare=False)  # as its data set's answers are, so nothing is worked out
+
+    @property
+    def asked(self) -> str:
+        """All that the model is told of it."""
+        return joined(self.system, self.prompt)
 
 
 @dataclass(frozen=True)
@@ -97,6 +108,15 @@ class Plan:
     estimate_gb: float
 
 
+def joined(*paragraphs: str) -> str:
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def question_key(asked: str) -> str:
+    """Two questions are the same if they differ only in letter case and spacing."""
+    return " ".join(asked.casefold().split())
+
+
 def labels_of(problems: Sequence[Problem]) -> tuple[str, ...]:
     """Those of a decision task. Choices that differ between problems or files are not the task's."""
     return problems[0].choices if all(problem.choices == problems[0].choices for problem in problems) else ()
@@ -110,4 +130,4 @@ def derive_seed(*parts: object) -> int:
 
 def attempt_seed(seed: int, problem: Problem, draw: int) -> int:
     """Outside training, a problem's random streams are the same for every model."""
-    return derive_seed(seed, "eval", problem.prompt, draw)
+    return derive_seed(seed, "eval", problem.asked, draw)

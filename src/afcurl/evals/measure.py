@@ -7,7 +7,8 @@ from itertools import product
 from pathlib import Path
 
 from afcurl.core.distributed import ALONE, Group
-from afcurl.core.types import labels_of
+from afcurl.core.files import is_forbidden
+from afcurl.core.types import labels_of, question_key
 from afcurl.evals.subject import Subject
 from afcurl.grading.task import Task
 from afcurl.problems.dataset import Dataset
@@ -15,13 +16,15 @@ from afcurl.progress import Progress
 from afcurl.results.attempts import by_problem
 from afcurl.results.classical import beside_classical, classical_answers, training_rows
 from afcurl.results.comparison import compare
-from afcurl.results.history import file_with_run
+from afcurl.results.history import file_with_run, own_identity
+from afcurl.results.identity import departures
 from afcurl.results.result import Result
 from afcurl.results.scores import summarise
 from afcurl.results.store import Store, claim_folder
 from afcurl.rollout.attempts import Assignment, attempt
 from afcurl.rollout.remote import RemoteSampler
 from afcurl.rollout.sampler import Sampler
+from afcurl.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +56,19 @@ def measure(
         store = stores[subject.store_name(dataset, k)]
         store.copy_to(out)
         scores = summarise(store.in_order(), k, subject.config.sampling.max_new_tokens, labels_of(dataset.problems))
-        return Result(subject.name, dataset.name, scores, store.name, subject.step), store
+        identity = subject.identity(dataset, k)
+        apart = departures(identity, own_identity(subject.run)) if subject.run else ""
+        return Result(
+            subject.name, dataset.name, scores, store.name, subject.step, identity=identity, departures=apart
+        ), store
 
     results = []
     for subject in subjects:
-        trained_on = {record["prompt"] for record in subject.run.records("rollouts")} if subject.run else set()
+        rollouts = subject.run.records("rollouts") if subject.run else ()
+        trained_on = {question_key(record["prompt"]) for record in rollouts}
         for dataset in datasets:
             (result, own), before = scored(subject, dataset), None
-            if seen := sum(problem.prompt in trained_on for problem in dataset.problems):
+            if seen := sum(question_key(problem.asked) in trained_on for problem in dataset.problems):
                 log.warning("%s was trained on %d of the problems in %s.", subject.name, seen, dataset.name)
                 result = replace(result, trained_on=seen)
             if subject.run and base:
@@ -73,9 +81,20 @@ def measure(
                 answers = classical_answers(training_rows(subject.run), dataset.problems)
                 result = replace(result, classical=beside_classical(by_problem(own.in_order(), k), answers))
             if subject.run:
-                file_with_run(subject.run, result, own, before)
+                _file(subject.run, result, own, before)
             results.append(result)
     return results, stores
+
+
+def _file(run: RunFolder, result: Result, own: Store, base: Store | None) -> None:
+    if result.departures:
+        log.info("%s is measured with %s, which its card and report will say.", result.model, result.departures)
+    try:
+        file_with_run(run, result, own, base)
+    except OSError as error:
+        if not is_forbidden(error):
+            raise
+        log.warning("%s cannot be written, so its card and report will lack this result.", run.path)
 
 
 def _fill(

@@ -1,16 +1,14 @@
 """What is measured, and the name under which its attempts are saved."""
 
-import hashlib
-import json
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
 
 from afcurl.core.config import Config, override
+from afcurl.core.weights import settings_digest, weights_digest
 from afcurl.problems.dataset import Dataset
+from afcurl.results.identity import Identity, adapter_digest, digest_of, problems_digest, settings_that_matter
 from afcurl.rollout.endpoint import Endpoint, is_address
 from afcurl.runs.folder import RunFolder
 
@@ -31,39 +29,31 @@ class Subject:
         return Subject(self.config.model, self.config)
 
     @cached_property
-    def identity(self) -> str:
-        """A digest of all that its attempts depend on, apart from the problems."""
-        config, folder = self.config, Path(self.config.model)
-        settings = config.model_dump(include={"seed", "sampling", "prompt", "region", "grader"})
-        del settings["grader"]["find_labels"]  # which only decides the problems
-        if not config.sampling.greedy:  # so that completions saved before that setting existed are still found
-            del settings["sampling"]["greedy"]
-        model: object = config.model
-        if folder.is_dir():
-            files = sorted(path for path in folder.resolve().iterdir() if path.is_file())
-            model = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-        digest = hashlib.sha256(
-            json.dumps([version("afcurl"), model, settings, config.runtime.dtype, config.runtime.quantize]).encode()
-        )
-        code = [Path(name.rpartition(":")[0]) for name in (config.grader.function, config.region.function) if name]
-        for content in (*(path.read_bytes() for path in code if path.is_file()), *self.adapter.values()):
-            digest.update(content)
-        return digest.hexdigest()
+    def _model(self) -> tuple[str | None, str]:
+        """Its weights, and all else in its files. Of a server, only the address is known."""
+        name = self.config.model
+        return (None, name) if self.endpoint else (weights_digest(name), settings_digest(name))
+
+    def identity(self, dataset: Dataset, k: int) -> Identity:
+        settings = settings_that_matter(self.config, k)
+        return Identity(self._model[0], adapter_digest(self.adapter), problems_digest(dataset.problems), settings)
 
     def store_name(self, dataset: Dataset, k: int) -> str:
-        problems = [(problem.prompt, problem.answer, problem.choices) for problem in dataset.problems]
-        digest = hashlib.sha256(json.dumps([self.identity, k, problems]).encode()).hexdigest()
-        words = [Path(self.config.model).resolve().name, f"step-{self.step}" * bool(self.run), Path(dataset.name).name]
-        return ".".join([*(re.sub(r"[^\w-]", "-", word)[:40] for word in words if word), digest[:16], "jsonl"])
+        """It changes with all that the attempts depend on, and with nothing else, such as where a file lies."""
+        scale = self.config.lora.alpha if self.adapter else None
+        digest = digest_of(version("afcurl"), self._model, scale, asdict(self.identity(dataset, k)))
+        return f"{f'step-{self.step}' if self.run else 'model'}.{digest[:24]}.jsonl"
 
 
-def subject_named(name: str, run: RunFolder | None, shared: Config, checkpoint: str | int) -> Subject:
-    """Under the `shared` settings, but for a run's own model and adapter."""
+def subject_named(name: str, run: RunFolder | None, shared: Config, checkpoint: str | int, base: str | None) -> Subject:
+    """Under the `shared` settings, but for a run's own model and adapter. `base` says where that model is now."""
     if is_address(name):
         endpoint = Endpoint(name, shared.runtime)
         return Subject(name, override(shared, {"model": f"{endpoint.url}#{endpoint.model}"}), endpoint=endpoint)
     if run is None:
         return Subject(name, override(shared, {"model": name}))
     own = run.config()
-    config = shared.model_copy(update={"model": own.model, "lora": own.lora})
-    return Subject(name, config, run, *run.adapter_at(checkpoint))
+    config = shared.model_copy(update={"model": base or own.model, "lora": own.lora})
+    adapter, step = run.adapter_at(checkpoint)
+    run.check_base(config)
+    return Subject(name, config, run, adapter, step)

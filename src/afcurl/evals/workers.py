@@ -36,10 +36,10 @@ def _join(message: Sequence[Any], group: Group) -> None:
 
 
 def _problem(fields: Any) -> Problem:
-    return Problem(**fields | {"choices": tuple(fields["choices"])})
+    return Problem(**fields | {name: tuple(fields[name]) for name in ("choices", "cells", "also")})
 
 
 def _opened(config: Config, task: Task, adapter: Mapping[str, bytes], work: Sequence[Assignment]) -> Sampler:
     chat, sequences = open_chat(config), sum(one.k * len(one.problems) for one in work)
-    longest = max((problem.prompt for one in work for problem in one.problems), key=len)
-    return open_model(config, task, chat, sequences=sequences, prompt_tokens=len(chat.prompt(longest)), adapter=adapter)
+    longest = chat.longest_prompt(problem for one in work for problem in one.problems)
+    return open_model(config, task, chat, sequences=sequences, prompt_tokens=longest, adapter=adapter)

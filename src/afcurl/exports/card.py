@@ -3,12 +3,15 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import tomli_w
 
 from afcurl.core.config import Config
+from afcurl.core.types import ADAPTER_CONFIG
+from afcurl.core.weights import weights_digest
+from afcurl.grading.task import system_prompt
 from afcurl.results import tables
 from afcurl.results.history import filed
 from afcurl.results.validation import validations_of
@@ -17,14 +20,19 @@ from afcurl.results.writing import as_markdown, plain
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import without_folders
 
-_LOADING = {
-    "adapter": "from peft import AutoPeftModelForCausalLM\n\nmodel = AutoPeftModelForCausalLM.from_pretrained({!r})",
-    "merged": "from transformers import AutoModelForCausalLM\n\nmodel = AutoModelForCausalLM.from_pretrained({!r})",
+# By the format, and by whether only a multimodal class can load the model.
+_LOADERS = {
+    ("adapter", False): ("peft", "AutoPeftModelForCausalLM"),
+    ("adapter", True): ("peft", "AutoPeftModel"),
+    ("merged", False): ("transformers", "AutoModelForCausalLM"),
+    ("merged", True): ("transformers", "AutoModelForImageTextToText"),
 }
 
 
-def model_card(run: RunFolder, step: int, system: str, kind: str, name: str) -> str:
-    config = without_folders(run.config())
+def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], step: int, kind: str, name: str) -> str:
+    config, system = without_folders(run.config()), system_prompt(exported)
+    library, loader = _LOADERS.get((kind, "auto_mapping" in json.loads(adapter[ADAPTER_CONFIG])), ("", ""))
+    has_own_base = run.weights() is None or weights_digest(exported.model) in (None, run.weights())
     facts = {"library_name": {"adapter": "peft", "merged": "transformers"}.get(kind, "gguf"), "tags": ["afcurl"]}
     if not Path(run.config().model).is_absolute():
         facts["base_model"] = config.model
@@ -37,10 +45,11 @@ def model_card(run: RunFolder, step: int, system: str, kind: str, name: str) -> 
         "Systems\". The base model's licence applies.",
         _fenced(f"llama-server -m {shlex.quote(name)}", "sh")
         if kind == "gguf"
-        else _fenced(_LOADING[kind].format(name), "python"),
+        else _fenced(f"from {library} import {loader}\n\nmodel = {loader}.from_pretrained({name!r})", "python"),
         "## Prompt",
         *_prompt(run, config, system),
         "## Results",
+        *["**This was exported with other base weights than it was trained on.**"] * (not has_own_base),
         *(list(_results(run, step)) or ["This step was never measured. `afcurl eval` does that."]),
         *["These are the adapter's figures. This export rounds its weights, so measure it too."] * (kind != "adapter"),
         "## Recipe",
@@ -74,13 +83,18 @@ def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
 
 def _results(run: RunFolder, step: int) -> Iterator[str]:
     results = [result for result in filed(run) if result.step == step]
+    results.sort(key=lambda result: (bool(result.departures), -result.scores.problems))
     validations = {validation.step: validation for validation in validations_of(run)}
-    if not results and step and {0, step} <= validations.keys():
-        results = [validations[step].since(validations[0], run).result]
-        yield "There is no test result. These are the validation problems, on which the best step is chosen."
+    if all(result.departures for result in results) and step and {0, step} <= validations.keys():
+        yield (
+            f"There is no test result{' with the settings above' * bool(results)}. "
+            "These are the validation problems, on which the best step is chosen."
+        )
+        results.insert(0, validations[step].since(validations[0], run).result)
     for result in results:
         scores = result.scores
         title = f"{Path(result.data).name}, {scores.problems} problems, {scores.max_new_tokens} tokens"
+        title += f", measured with {result.departures}" * bool(result.departures)
         columns = [("Base", result.base.scores)] if result.base else []
         yield "#" + as_markdown(tables.scores("", [*columns, ("Trained", scores)])._replace(title=title))
         if result.comparison:

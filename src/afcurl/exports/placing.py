@@ -6,11 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from afcurl.core.errors import AfcurlError
+from afcurl.core.files import move
 
 
 def free_paths(out: Path, kind: str) -> tuple[Path, list[Path]]:
     """The export, and for GGUF its Modelfile and its card."""
     beside = []
+    if kind == "gguf" and ('"""' in out.name or not out.name.isprintable()):
+        raise AfcurlError("A Modelfile cannot name a file with three quotes or a line break in its name. Change --out.")
     if kind == "gguf" and out.suffix.lower() == ".gguf":
         beside = [out.with_suffix(".Modelfile"), out.with_suffix(".md")]
     elif kind == "gguf":
@@ -33,6 +36,6 @@ def staging(targets: list[Path]) -> Iterator[list[Path]]:
             made = Path(stage, target.name)
             if target.is_dir():  # empty, and it may be the user's working folder
                 for file in list(made.iterdir()):
-                    file.rename(target / file.name)
+                    move(file, target / file.name)
             else:
-                made.rename(target)
+                move(made, target)

@@ -59,10 +59,15 @@ def modelfile(file_name: str, chat: Chat, template: str, sampling: Sampling) -> 
         "num_predict": sampling.max_new_tokens,
     }
     lines = [
-        f'FROM "./{file_name}"',
+        f"FROM {_quoted(f'./{file_name}')}",
         f'TEMPLATE """{text}"""',
         *[f'SYSTEM """{chat.system}"""'] * bool(chat.system and is_quotable),
         *(f"PARAMETER {name} {value}" for name, value in parameters.items()),
-        *(f'PARAMETER stop "{chat.decode([token])}"' for token in sorted(chat.stop_ids)),
+        *(f"PARAMETER stop {_quoted(chat.decode([token]))}" for token in sorted(chat.stop_ids)),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    """A Modelfile has no escapes, but three quotes may enclose one."""
+    return f'"""{text}"""' if '"' in text else f'"{text}"'

@@ -19,7 +19,7 @@ class Grader(Protocol):
 
     def judge(self, answer: str, problem: Problem, completion: str) -> Verdict:
         """Whether `answer`, which was extracted from `completion`, is right."""
-        return Verdict(self.same(answer, problem.answer))
+        return Verdict(any(self.same(answer, gold) for gold in (problem.answer, *problem.also)))
 
     def fits(self, answer: str, problem: Problem) -> bool:
         """Whether `answer` is of the task's kind: one of the labels, or a value without working."""

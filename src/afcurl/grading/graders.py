@@ -8,10 +8,13 @@ from numbers import Real
 from typing import Any
 
 from afcurl.core.config.schema import Grading
+from afcurl.core.numbers import as_number
 from afcurl.core.types import Problem
 from afcurl.grading.grader import Grader, Verdict
 from afcurl.grading.labels import fold, label_of
+from afcurl.grading.maths.compare import equal, is_too_large
 from afcurl.grading.maths.grader import MathGrader
+from afcurl.grading.maths.literals import same_literal
 from afcurl.grading.maths.notation import normalise
 from afcurl.grading.maths.quantity import read_quantity
 from afcurl.grading.user_code import load_function
@@ -28,12 +31,41 @@ class ExactGrader(Grader):
         return text.strip().rpartition("\n")[2] or None
 
 
+class TextGrader(ExactGrader):
+    """Also forgives how dashes, ranges and the spaces around punctuation are written."""
+
+    def same(self, answer: str, gold: str) -> bool:
+        if super().same(answer, gold):
+            return True
+        return not (is_too_large(answer) or is_too_large(gold)) and same_literal(*map(_as_words, (answer, gold)))
+
+    def read_unmarked(self, text: str, problem: Problem) -> str | None:
+        """Its last line, or the gold if that line ends in it, as in "The part is the main bearing."."""
+        line = super().read_unmarked(text, problem)
+        for gold in (problem.answer, *problem.also):
+            ending = rf"(?:\b(?:is|are|was|were)(?: the| an?)?|:) \W*{re.escape(fold(gold))}\W*$"
+            if line and re.search(ending, fold(line)):
+                return gold
+        return line
+
+
+def _as_words(text: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d{3}\b)", "", normalise(text))
+
+
 class ChoiceGrader(Grader):
     def same(self, answer: str, gold: str) -> bool:
         return label_of(answer, [gold]) is not None
 
+    def judge(self, answer: str, problem: Problem, completion: str) -> Verdict:
+        """A label that is a number may be written as any number may, as a few answers to sums can look like labels."""
+        verdict = super().judge(answer, problem, completion)
+        if verdict.correct or as_number(problem.answer) is None or self.fits(answer, problem):
+            return verdict
+        return Verdict(bool(re.search(r"\d", answer)) and equal(answer, problem.answer))
+
     def fits(self, answer: str, problem: Problem) -> bool:
-        return label_of(answer, problem.choices) is not None
+        return label_of(answer, (*problem.choices, *problem.also)) is not None
 
     def read_unmarked(self, text: str, problem: Problem) -> str | None:
         """The one label that the text names. "not safe" does not also name "safe", nor the article "a" "A"."""
@@ -49,6 +81,8 @@ class NumberGrader(MathGrader):
         self._relative, self._absolute = Fraction(str(relative)), Fraction(str(absolute))
 
     def same(self, answer: str, gold: str) -> bool:
+        if is_too_large(answer):
+            return False
         given, wanted = read_quantity(normalise(answer)), read_quantity(normalise(gold))
         if given is None or wanted is None or not given.has_unit_of(wanted):
             return False
@@ -86,6 +120,11 @@ GRADERS: dict[str, Callable[[Grading], Grader]] = {
     "number": lambda settings: NumberGrader(settings.relative_tolerance, settings.absolute_tolerance),
     "function": lambda settings: FunctionGrader(settings.function),
 }
+
+
+def grader_for(problem: Problem) -> Grader:
+    """By the kind of its data set's answers."""
+    return ChoiceGrader() if problem.choices else TextGrader() if problem.is_text else MathGrader()
 
 
 def named_grader(settings: Grading) -> Grader | None:

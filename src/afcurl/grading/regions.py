@@ -13,6 +13,8 @@ from afcurl.grading.user_code import load_function
 Finder = Callable[[Completion], list[Span]]
 
 ANSWER_TOKENS = 32  # the most that a model writes after the cue
+# Markdown's marks, but not the stars of 2*3, 2 * 3 or 2**3.
+_EMPHASIS = re.compile(r"`|(?<![^\s($])(?:\*{1,3}|__)(?=[^\s*])|(?<=[^\s*])(?:\*{1,3}|__)(?=$|[.,;%°)]| +[^\d\s(])")
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def _after_delimiter(delimiter: str) -> Finder:
         found = []
         for match in pattern.finditer(completion.text):
             closed = completion.finished or match.end() < len(completion.text)
-            answer = match[1].strip().removesuffix(".").strip("* ")
+            answer = _EMPHASIS.sub("", match[1]).strip().removesuffix(".").strip("* ")
             if not is_blank(answer):
                 found.append(Span(match.start(), match.end(), answer if closed else None))
         return found

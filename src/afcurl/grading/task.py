@@ -9,8 +9,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Grade, Problem
 from afcurl.grading.boxes import Span
 from afcurl.grading.grader import Grader
-from afcurl.grading.graders import ChoiceGrader, named_grader
-from afcurl.grading.maths.grader import MathGrader
+from afcurl.grading.graders import grader_for, named_grader
 from afcurl.grading.regions import make_region, marker_of
 
 # What may stand between answers that are merely listed.
@@ -27,7 +26,7 @@ class Task:
         self._grader = named_grader(config.grader)
 
     def grader(self, problem: Problem) -> Grader:
-        return self._grader or (ChoiceGrader() if problem.choices else MathGrader())
+        return self._grader or grader_for(problem)
 
     def grade(self, problem: Problem, completion: Completion) -> Grade:
         grader = self.grader(problem)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_NEED_CONTIGUOUS = ("mps",)  # where torch 2.11 gives wrong gradients on strided tensors
+
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     """`weight` is frozen."""
@@ -16,6 +18,9 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 
 
 def swiglu(gate_and_up: Tensor) -> Tensor:
+    if gate_and_up.device.type in _NEED_CONTIGUOUS:
+        gate, up = (half.contiguous() for half in gate_and_up.chunk(2, 1))
+        return functional.silu(gate) * up
     out: Tensor = _SwiGlu.apply(gate_and_up) if gate_and_up.requires_grad else _gated(gate_and_up)  # type: ignore[no-untyped-call]
     return out
 

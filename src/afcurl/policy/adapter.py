@@ -1,13 +1,14 @@
 """The LoRA layers of one model, stored in PEFT's format."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.pytorch_utils import Conv1D
 
 from afcurl.core.errors import AfcurlError
@@ -16,19 +17,22 @@ from afcurl.policy.blocks import sibling_of
 from afcurl.policy.frozen import freeze
 from afcurl.policy.lora import Dropout, LoraLinear, Projection
 from afcurl.policy.memory import MappedWeights
+from afcurl.policy.text_model import block_linears, other_senses, text_body
+
+_PREFIX = "base_model.model."
 
 
-def block_linears(model: Any) -> dict[str, Any]:
-    """The layers that get LoRA, by name."""
-    return {
-        name: module
-        for name, module in model.named_modules()
-        if type(module) in (nn.Linear, Conv1D) and any(part.isdigit() for part in name.split("."))
-    }
+def layers_in(files: Mapping[str, bytes]) -> list[str]:
+    """The names of those that a stored adapter has."""
+    names = (name.removeprefix(_PREFIX) for name in load(files[ADAPTER_WEIGHTS]))
+    return [name.removesuffix(".lora_A.weight") for name in names if name.endswith(".lora_A.weight")]
 
 
 class Adapter:
-    """Making it puts LoRA in the model, and the model on `device` in `dtype`, one matrix at a time."""
+    """Making it puts LoRA in the model, and the model on `device` in `dtype`, one matrix at a time.
+
+    `stored_layers` are those of an adapter to be loaded, as an earlier release chose others in some models.
+    """
 
     def __init__(
         self,
@@ -41,15 +45,22 @@ class Adapter:
         device: torch.device | None = None,
         dtype: torch.dtype | None = None,
         int8: bool = False,
+        stored_layers: Collection[str] = (),
     ) -> None:
         self._rank, self._alpha, self._dropout = rank, alpha, Dropout(dropout)
         self._base_name = model.name_or_path
         device, stored, dtype = device or model.device, model.dtype, dtype or model.dtype
         groups: dict[str, list[str]] = {}
-        for name in block_linears(model):
+        modules, unused = dict(model.named_modules()), other_senses(model)
+        if not all(type(modules.get(name)) in (nn.Linear, Conv1D) for name in stored_layers):
+            raise self._misfit()
+        chosen = {*stored_layers} or block_linears(model).keys()
+        self._loading = _how_peft_loads(model, chosen, modules)
+        for name in (name for name in modules if name in chosen):
             groups.setdefault(sibling_of(model.config, name), []).append(name)
         if not groups:
             raise AfcurlError(f"{self._base_name} has no plain linear layers for LoRA. Use an unquantised model.")
+        del modules  # or every replaced weight would be kept
         generator, mapped = torch.Generator().manual_seed(seed), MappedWeights()
         self.layers: dict[str, LoraLinear] = {}
         for names in groups.values():
@@ -63,15 +74,16 @@ class Adapter:
                 model.set_submodule(name, layer)
                 mapped.release(base.weight)
         for parameter in model.parameters():  # not buffers: rotary frequencies must stay in fp32
-            if not parameter.requires_grad and parameter.dtype == stored:
+            if not parameter.requires_grad and parameter.dtype == stored and id(parameter) not in unused:
                 source, parameter.data = parameter.data, parameter.data.to(device, dtype)
                 mapped.release(source)
-        model.to(device)
+        for part in (text_body(model), model.get_output_embeddings()):
+            part.to(device)
 
     def parameters(self) -> dict[str, nn.Parameter]:
         """The trained tensors under PEFT's names."""
         return {
-            f"base_model.model.{name}.lora_{part}.weight": parameter
+            f"{_PREFIX}{name}.lora_{part}.weight": parameter
             for name, layer in self.layers.items()
             for part, parameter in (("A", layer.lora_a), ("B", layer.lora_b))
         }
@@ -94,11 +106,11 @@ class Adapter:
             "r": self._rank,
             "lora_alpha": self._alpha,
             "lora_dropout": self._dropout.rate,
-            "target_modules": sorted({name.rpartition(".")[2] for name in self.layers}),
+            "target_modules": self._loading["target_modules"],
             "fan_in_fan_out": any(layer.transposed for layer in self.layers.values()),
             "bias": "none",
             "inference_mode": True,
-        }
+        } | self._loading
         tensors = {name: parameter.detach().cpu() for name, parameter in (tensors or self.parameters()).items()}
         return {
             ADAPTER_CONFIG: (json.dumps(config, indent=2) + "\n").encode(),
@@ -110,9 +122,26 @@ class Adapter:
         stored = load(files[ADAPTER_WEIGHTS])
         parameters = self.parameters()
         if {name: value.shape for name, value in stored.items()} != {n: p.shape for n, p in parameters.items()}:
-            raise AfcurlError(f"The run's adapter does not fit {self._base_name}. Has that model changed?")
+            raise self._misfit()
         for name, parameter in parameters.items():
             parameter.copy_(stored[name])
+
+    def _misfit(self) -> AfcurlError:
+        return AfcurlError(f"The run's adapter does not fit {self._base_name}. Has that model changed?")
+
+
+def _how_peft_loads(model: Any, chosen: Collection[str], modules: Collection[str]) -> dict[str, Any]:
+    """PEFT takes every module whose name ends in a target, so short names serve only where they match no other."""
+    short = {name.rpartition(".")[2] for name in chosen}
+    is_exact = all(name in chosen for name in modules if name.rpartition(".")[2] in short)
+    loading: dict[str, Any] = {"target_modules": sorted(short if is_exact else chosen)}
+    if (
+        type(model).__name__.endswith("ForConditionalGeneration")
+        and type(model.config) not in MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
+        own_class = {"base_model_class": type(model).__name__, "parent_library": type(model).__module__}
+        loading |= {"task_type": None, "auto_mapping": own_class}
+    return loading
 
 
 def _joined(parts: list[Tensor], device: torch.device, dtype: torch.dtype) -> Tensor:

@@ -20,7 +20,8 @@ _SIBLINGS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 
 def has_fused_blocks(config: Any) -> bool:
-    return config.model_type in _FAMILY and config.hidden_act == "silu"
+    text = config.get_text_config()
+    return text.model_type in _FAMILY and text.hidden_act == "silu"
 
 
 def sibling_of(config: Any, name: str) -> str:
@@ -31,7 +32,7 @@ def sibling_of(config: Any, name: str) -> str:
 
 class FusedNetwork(Network):
     def forward(self) -> Forward:
-        body, eps = self._model.base_model, self._model.config.rms_norm_eps
+        body, eps = self._body, self._config.rms_norm_eps
         blocks = [
             _block(module, Layer(number, module.self_attn.scaling, window, number in self.large_scores), eps)
             for number, (module, window) in enumerate(zip(body.layers, self._windows(), strict=True))

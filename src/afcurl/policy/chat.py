@@ -1,14 +1,16 @@
 """Text to token ids and back."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
 
 from afcurl.core.errors import AfcurlError, first_line
-from afcurl.core.types import Tokens
+from afcurl.core.types import Problem, Tokens, joined
 
 _BYTES_PER_CHARACTER = 4
 _PROMPTS_AT_ONCE = 1024
@@ -24,31 +26,34 @@ class Chat:
         self.system = system
         self.template_args = dict(template_args)
         self.vocabulary_size: int = max(tokenizer.get_vocab().values()) + 1
-        self.stop_ids = frozenset(
-            token
-            for token in (tokenizer.eos_token_id, *model_stop_ids)
-            if token is not None and token < self.vocabulary_size
-        )
-        if not self.stop_ids:
+        listed = (tokenizer.eos_token_id, *sorted(model_stop_ids))
+        stops = [token for token in listed if token is not None and token < self.vocabulary_size]
+        stops[:0] = self._turn_end(stops)
+        if not stops:
             raise AfcurlError("The model has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
-        self.has_system_turn = bool(system) and self._keeps_system_turn()
-        self.end_id = self._turn_end()
+        self.stop_ids, self.end_id = frozenset(stops), stops[0]
+        self.has_system_turn = self._keeps_system_turn()
 
-    def prompt(self, question: str) -> Tokens:
-        """The ids that ask `question`, up to where the model's reply begins."""
+    def longest_prompt(self, problems: Iterable[Problem]) -> int:
+        """In tokens, of the one with the most characters."""
+        longest = max(problems, key=lambda problem: len(problem.asked))
+        return len(self.prompt(longest.prompt, longest.system))
+
+    def prompt(self, question: str, system: str = "") -> Tokens:
+        """The ids that ask `question`, up to where the model's reply begins. `system` is the question's own."""
         if self.tokenizer.chat_template:
-            return self.encode(self._asking(question))
+            return self.encode(self._asking(question, system))
         # Only here does the tokenizer add BOS: a template writes its own.
-        ids = self.tokenizer.encode(self._with_system(question) + "\n")
+        ids = self.tokenizer.encode(joined(system, self.system, question) + "\n")
         return tuple(ids[:-1] if ids[-1] in self.stop_ids else ids)
 
-    def prompt_lengths(self, questions: Sequence[str]) -> list[int]:
+    def prompt_lengths(self, problems: Sequence[Problem]) -> list[int]:
         """In batches, which the tokenizer shares among threads."""
         if not self.tokenizer.chat_template:
-            return [len(self.prompt(question)) for question in questions]
+            return [len(self.prompt(one.prompt, one.system)) for one in problems]
         lengths: list[int] = []
-        for start in range(0, len(questions), _PROMPTS_AT_ONCE):
-            texts = [*map(self._asking, questions[start : start + _PROMPTS_AT_ONCE])]
+        for start in range(0, len(problems), _PROMPTS_AT_ONCE):
+            texts = [self._asking(one.prompt, one.system) for one in problems[start : start + _PROMPTS_AT_ONCE]]
             lengths += map(len, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
         return lengths
 
@@ -79,13 +84,10 @@ class Chat:
         shorter = (prefix[: max(0, len(prefix) - back)] for back in range(_BYTES_PER_CHARACTER))
         return max(len(commonprefix([self.decode(tokens), text])) for tokens in shorter)
 
-    def _asking(self, question: str) -> str:
-        if self.has_system_turn:
-            return self._render(system=self.system, user=question)
-        return self._render(user=self._with_system(question))
-
-    def _with_system(self, question: str) -> str:
-        return f"{self.system}\n\n{question}" if self.system else question
+    def _asking(self, question: str, system: str) -> str:
+        if self.has_system_turn and (system or self.system):
+            return self._render(system=joined(system, self.system), user=question)
+        return self._render(user=joined(system, self.system, question))
 
     def _render(self, **turns: str) -> str:
         messages = [{"role": role, "content": content} for role, content in turns.items()]
@@ -107,9 +109,17 @@ class Chat:
         except AfcurlError:
             return False
 
-    def _turn_end(self) -> int:
-        """Of several stop ids, the one with which the template ends a reply."""
-        candidates = [self.tokenizer.eos_token_id, *sorted(self.stop_ids)]
-        if self.tokenizer.chat_template and len(self.stop_ids) > 1:
-            candidates[:0] = self.encode(self._render(user="?", assistant="<probe>").rpartition("<probe>")[2])
-        return next(token for token in candidates if token in self.stop_ids)
+    def _turn_end(self, stops: Sequence[int]) -> list[int]:
+        """The token with which the template ends a reply, if it has one. No configuration need list it."""
+        try:
+            reply = self._render(user="?", assistant="<probe>") if self.tokenizer.chat_template else ""
+        except AfcurlError:
+            return []
+        after = self.encode(reply.rpartition("<probe>")[2]) if "<probe>" in reply else ()
+        marks = (token for token in after if token in stops or self._is_mark(token))
+        return [*islice(marks, 1)]
+
+    def _is_mark(self, token: int) -> bool:
+        """Some tokenizers also add runs of white space, and the tags of an answer, as tokens of their own."""
+        added = self.tokenizer.added_tokens_decoder.get(token)
+        return bool(added and (added.special or re.search(r"(?i)end|eo[stm]|turn", added.content)))

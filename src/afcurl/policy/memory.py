@@ -23,7 +23,8 @@ def held_bytes(device: torch.device) -> int:
 
 def usable_bytes(device: torch.device) -> int:
     """That, and what it could still get."""
-    if device.type == "cuda":
+    # An integrated GPU, such as a Jetson's, shares the host's memory, and CUDA counts the page cache as used.
+    if device.type == "cuda" and not torch.cuda.get_device_properties(device).is_integrated:
         return torch.cuda.mem_get_info(device)[0] + held_bytes(device)
     usable = int(psutil.virtual_memory().available) + held_bytes(device)
     with suppress(OSError, ValueError):  # a container's limit, where there is one

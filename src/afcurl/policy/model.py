@@ -1,5 +1,6 @@
 """The policy: a frozen model, its adapter, and the log-probabilities that they give."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os.path import commonprefix
@@ -17,6 +18,9 @@ from afcurl.policy.chat import Chat
 from afcurl.policy.head import Head
 from afcurl.policy.memory import is_out_of_memory
 from afcurl.policy.network import Network
+from afcurl.policy.text_model import text_body
+
+log = logging.getLogger(__name__)
 
 Pair = tuple[Tokens, Tokens]  # a prompt and its completion
 
@@ -36,7 +40,8 @@ def context_of(model: Any) -> int | None:
 class Policy:
     def __init__(self, model: Any, chat: Chat, adapter: Adapter) -> None:
         self.model, self.chat, self.adapter = model, chat, adapter
-        self.device: torch.device = model.device
+        self.device: torch.device = model.get_input_embeddings().weight.device
+        self.dtype: torch.dtype = model.get_input_embeddings().weight.dtype
         self.context = context_of(model)
         softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
         self.head = Head(model.get_output_embeddings(), chat.vocabulary_size, softcap)
@@ -68,21 +73,22 @@ class Policy:
         """Whether `logits` are, within rounding, those of the model's own forward pass."""
         expected = torch.cat([self._plain_states(pair, False) for pair in pairs])
         expected = expected[:, : self.chat.vocabulary_size].float()
-        tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.1
+        tolerance = 1e-3 if self.dtype == torch.float32 else 0.1
         return bool((logits - expected).norm() <= tolerance * expected.norm())
 
     @contextmanager
     def probe(self) -> Iterator[list[Pair]]:
         """Two short sequences that share a prefix. A sliding window is narrowed meanwhile, so that it bites."""
         ids = tuple(number * 37 % self.chat.vocabulary_size for number in range(1, 24))
-        window = getattr(self.model.config, "sliding_window", None)
+        config = self.model.config.get_text_config()
+        window = getattr(config, "sliding_window", None)
         try:
             if window:
-                self.model.config.sliding_window = 4
+                config.sliding_window = 4
             yield [(ids[:9], ids[9:12]), (ids[:3] + ids[12:15], ids[15:18])]
         finally:
             if window:
-                self.model.config.sliding_window = window
+                config.sliding_window = window
 
     @torch.inference_mode()
     def _choose_paths(self) -> None:
@@ -93,6 +99,11 @@ class Policy:
                 try:
                     self._find_large_scores(pairs[0][0])
                     if self.agrees_with_model(pairs, self.head.logits(self._packed_states(pairs))):
+                        if self.why_unpacked:
+                            log.warning(
+                                "The fused block cannot run this model (%s). Using its own modules, which are slower.",
+                                self.why_unpacked,
+                            )
                         self.why_unpacked = None
                         return
                     self.why_unpacked = "its logits differ from those of the model's own attention"
@@ -120,7 +131,7 @@ class Policy:
         prompt, completion = pair
         ids = self.tensor(prompt + completion[:-1])[None]
         if hidden:
-            rows: Tensor = self.model.base_model(input_ids=ids, use_cache=False).last_hidden_state
+            rows: Tensor = text_body(self.model)(input_ids=ids, use_cache=False).last_hidden_state
         else:
             rows = self.model(input_ids=ids, use_cache=False).logits
         return rows[0, -len(completion) :]

@@ -12,6 +12,7 @@ from transformers import AttentionInterface
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from afcurl.policy.attention import Attend, Layer
+from afcurl.policy.text_model import text_body
 
 _NAME = "afcurl"
 
@@ -25,10 +26,10 @@ class Unsupported(Exception):
 
 class Network:
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._body, self._config = text_body(model), model.config.get_text_config()
         self.checkpointing = False  # keep only each block's input, and run the block again going backward
         self.large_scores: set[int] = set()  # layers, by number
-        for module in model.modules():
+        for module in self._body.modules():
             if isinstance(module, GradientCheckpointingLayer):
                 module.forward = partial(self._block, module.forward)
 
@@ -44,7 +45,7 @@ class Network:
                 return attend(Layer(number, scale, windows[number], number in self.large_scores), *parts)
 
             with self._attending_with(_NAME):
-                output = self._model.base_model(
+                output = self._body(
                     input_ids=ids[None], position_ids=positions[None], use_cache=False, afcurl_attend=attend_in
                 )
             if len(seen) != len(windows):
@@ -55,7 +56,7 @@ class Network:
         return run
 
     def _windows(self) -> list[int | None]:
-        config = self._model.config
+        config = self._config
         window = getattr(config, "sliding_window", None)
         kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
         if others := set(kinds) - {"full_attention", "sliding_attention"}:
@@ -65,7 +66,7 @@ class Network:
     def _block(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not (self.checkpointing and torch.is_grad_enabled()):
             return forward(*args, **kwargs)
-        implementation = self._model.config._attn_implementation
+        implementation = self._config._attn_implementation
 
         def run(*args: Any) -> Any:
             with self._attending_with(implementation):
@@ -75,7 +76,7 @@ class Network:
 
     @contextmanager
     def _attending_with(self, implementation: str) -> Iterator[None]:
-        config = self._model.config
+        config = self._config
         usual, config._attn_implementation = config._attn_implementation, implementation
         try:
             yield

@@ -1,10 +1,12 @@
 """The paper's data sets by name, and data sets on the hub."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError, first_line
-from afcurl.problems.formats import rows
-from afcurl.problems.formats.rows import Row
+from afcurl.problems.formats.parquet import BATCH_ROWS, arrow_rows
+from afcurl.problems.formats.rows import Reread, Row
 
 
 class Benchmark(NamedTuple):
@@ -30,7 +32,7 @@ BENCHMARKS = {
 PAPER = [name for name in BENCHMARKS if name != "math"]  # the ten that it is measured on
 
 
-def read_hub(hub_id: str, config: str | None, split: str) -> list[Row]:
+def read_hub(hub_id: str, config: str | None, split: str, columns: Columns) -> Iterable[Row]:
     try:
         import datasets
     except ImportError as error:
@@ -44,5 +46,6 @@ def read_hub(hub_id: str, config: str | None, split: str) -> list[Row]:
         ) from error
     # Arrow's own rows, so that a column of images is not decoded.
     arrow = table.with_format("arrow")[:]
-    rows.check_size(hub_id, arrow.nbytes)
-    return [rows.record(f"{hub_id}:{split}, row {number}", row) for number, row in enumerate(arrow.to_pylist(), 1)]
+    return Reread(
+        lambda: arrow_rows(f"{hub_id}:{split}", table.features.arrow_schema, arrow.to_batches(BATCH_ROWS), columns)
+    )

@@ -4,8 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from afcurl.core.types import Problem, derive_seed
-from afcurl.problems.dataset import question_key
+from afcurl.core.types import Problem, derive_seed, question_key
 
 log = logging.getLogger(__name__)
 
@@ -48,5 +47,5 @@ def end_of_log(problems: Sequence[Problem], direction: int) -> int | None:
 
 
 def _shuffled(problems: Sequence[Problem]) -> list[Problem]:
-    distinct = {question_key(problem): problem for problem in problems}
+    distinct = {question_key(problem.asked): problem for problem in problems}
     return [distinct[key] for key in sorted(distinct, key=derive_seed)]

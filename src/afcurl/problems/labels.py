@@ -12,9 +12,9 @@ from afcurl.core.numbers import as_number
 from afcurl.grading.labels import fold
 
 MAX_LABELS = 1000
+_MOST_SPELLINGS = 100 * MAX_LABELS
 _MAX_WORDS = 20  # with grader.find_labels=words
 _MAX_BARE_NUMBERS = 10  # where nothing says that they are labels, as the answers to sums recur too
-_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
 
 
 class Labels(NamedTuple):
@@ -25,6 +25,8 @@ class Labels(NamedTuple):
 def find_labels(golds: Sequence[str], settings: Grading, known: Sequence[str], declared: bool) -> Labels | None:
     """`known` are those of training. `declared` says that the column is named as a table's target, or as labels."""
     counts, finds_any = Counter(golds), settings.find_labels == "any"
+    if len(counts) > _MOST_SPELLINGS and not (declared or settings.choices or settings.kind == "choice"):
+        return None
     keys = {text: _key(text) if finds_any else fold(text) for text in (*counts, *known, *settings.choices)}
     if settings.choices:
         labels = {keys[label]: label for label in settings.choices}
@@ -62,10 +64,9 @@ def _recur(counts: Counter[str], labels: int, finds_any: bool, declared: bool) -
 
 
 def _strays(counts: Counter[str]) -> set[str]:
-    """A spreadsheet's errors, and cells that stand alone and are not of the others' kind."""
+    """Cells that stand alone and are not of the others' kind."""
     usual = _usual_kind(counts)
-    alone = (gold for gold, count in counts.items() if count == 1 and usual and _kind(gold) != usual)
-    return {*alone, *filter(_SPREADSHEET_ERROR.fullmatch, counts)}
+    return {gold for gold, count in counts.items() if count == 1 and usual and _kind(gold) != usual}
 
 
 def _usual_kind(counts: Counter[str]) -> str | None:

@@ -1,37 +1,43 @@
 """Which columns hold the question and the answer, and how a row becomes a problem."""
 
-import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.numbers import as_number
 from afcurl.core.types import Problem
-from afcurl.grading.boxes import find_boxes
-from afcurl.problems.formats.rows import MAX_FIELD_CHARACTERS, Row, Unusable, fold_name
+from afcurl.problems.fields import (
+    BadRow,
+    as_text,
+    gold_in,
+    golds_in,
+    question_in,
+    system_in,
+    without_error,
+    without_gap,
+)
+from afcurl.problems.formats.rows import Row, fold_name
+from afcurl.problems.options import Options, index_named, option_columns, options_in, way_of_naming
 
 # In order of preference. A question that needs its context comes before the question alone.
 _PROMPTS = [
     *("{body} {question}", "{context}\n\n{question}", "{passage}\n\n{question}", "{question}", "{problem}"),
     *("{prompt}", "{instruction}\n\n{input}", "{input}", "{instruction}", "{query}", "{questions}", "{problems}"),
-    *("{messages}", "{conversations}"),
+    *("{messages}", "{conversations}", "{question_stem}", "{text}", "{sentence}"),
 ]
 _ANSWERS = [
     *("reward_model", "ground_truth", "final_answer", "answer", "gold", "correct_answer", "expected_answer"),
     *("target", "label", "answers", "solution", "output", "response", "completion", "messages", "conversations"),
+    *("correct", "answerkey", "answer_key", "correct_option", "answer_index", "answer_idx"),
 ]
+_SYSTEMS = ("system", "system_prompt")
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+?)(?::([+,]*\.\d\d?[efg%]))?\}")
 _GAP = "?"
-_MISSING = re.compile(r"nan|n/a|null|(?-i:NA)|#(?:n/a|[a-z/0]+[!?])", re.IGNORECASE)
-_MAX_ANSWER_WORDS = 150
-
-
-class BadRow(Exception):
-    """The message says why the row is skipped."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,10 @@ class Layout:
     answer: str
     is_named: bool  # by the user, whose template has no optional parts
     allows_gaps: bool = False  # as a table's readings have
+    reads_all: bool = True
+    system: str = ""
+    options: Sequence[str] = ()
+    option_by: str | None = None  # how golds name options; None where the options are not lettered
 
     @cached_property
     def fields(self) -> list[str]:
@@ -47,108 +57,127 @@ class Layout:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.fields, self.answer]))
+        return list(filter(None, dict.fromkeys([*self.fields, self.answer, self.system, *self.options])))
 
     def question(self, row: Row) -> Problem:
         """Without its answer."""
+        prompt, cells, system, options = self._asked(row)
+        return Problem(prompt, "", options.letters if options else (), row.origin, cells, system)
+
+    def problem(self, row: Row) -> Problem:
+        (prompt, cells, system, options), (answer, *also) = self._asked(row), self.golds(row)
+        if not answer:
+            raise BadRow(f"its '{self.answer}' is empty")
+        if options and self.option_by:
+            first, *others = (index_named(gold, options, self.option_by) for gold in (answer, *also))
+            choices, answer = options.letters, options.letters[first]
+            also = [*(choices[n] for n in others), *(way for n in (first, *others) for way in options.spellings(n))]
+        else:
+            listed = row.values.get("choices")
+            choices = tuple(map(as_text, listed)) if isinstance(listed, list) and answer in map(as_text, listed) else ()
+        return Problem(prompt, answer, choices, row.origin, cells, system, tuple(also))
+
+    def golds(self, row: Row) -> list[str]:
+        value = row.values.get(self.answer)
+        if not self.reads_all:
+            return [gold_in(value)]
+        if isinstance(value, str):
+            return [without_error(gold_in(value))]
+        return golds_in(value, self.answer.endswith("s"))
+
+    def with_options(self, table: Sequence[Row], way: str) -> Self:
+        """Options that all rows share, and that the golds spell out, are the labels of a decision instead."""
+        cases = []
+        for row in table if self.option_by else ():
+            with suppress(BadRow):
+                if options := options_in(row.values, self.options):
+                    cases.append((row.origin, self.golds(row)[0], options))
+        found = way_of_naming(cases) if way == "auto" else way
+        are_labels = found == "text" and len(cases) > 1 and len({tuple(case[2].texts) for case in cases}) == 1
+        if found is None and cases and len(self.options) == 1:
+            found = "letter"  # and each row is then reported
+        if not cases or not found or (are_labels and way == "auto"):
+            return replace(self, options=(), option_by=None)
+        return replace(self, option_by=found)
+
+    def _asked(self, row: Row) -> tuple[str, tuple[str, ...], str, Options | None]:
         if row.fault:
             raise BadRow(row.fault)
-        texts = {name: _question(row.values.get(name)) for name in self.fields}
-        if self.allows_gaps and self.is_named:
-            texts = {name: without_gap(text) for name, text in texts.items()}
-        empty = [name for name, text in texts.items() if not text]
-        needed = texts if self.is_named else [next((n for n in texts if n in ("question", "instruction")), None)]
-        missing = next((name for name in empty if name in needed or len(texts) == 1), None)
-        if missing and not (self.allows_gaps and len(empty) < len(texts)):
-            raise BadRow(f"its '{missing}' is empty")
+        texts = {name: self._text(row, name) for name in self.fields}
+        if not all(texts.values()):
+            self._check_gaps(texts)
 
         def filled(field: re.Match[str]) -> str:
             if not field[1]:
                 return field[0][0]
             return _formatted(texts[fold_name(field[1])], field[2]) or _GAP * self.is_named
 
-        cells = tuple(texts.values()) if self.is_named else ()
-        return Problem(_FIELD.sub(filled, self.template).strip(), "", (), row.origin, cells)
+        prompt, cells = _FIELD.sub(filled, self.template).strip(), tuple(texts.values()) if self.is_named else ()
+        if not self.reads_all:
+            return prompt, cells, "", None
+        system = as_text(row.values.get(self.system)) if self.system else ""
+        if isinstance(chat := row.values.get(self.fields[0]) if self.fields else None, list):
+            system = system_in(chat) or system
+        options = options_in(row.values, self.options) if self.option_by else None
+        return options.after(prompt) if options else prompt, () if options or system else cells, system, options
 
-    def problem(self, row: Row) -> Problem:
-        asked, answer = self.question(row), gold_answer(row.values.get(self.answer))
-        if not answer:
-            raise BadRow(f"its '{self.answer}' is empty")
-        options = row.values.get("choices")
-        choices = tuple(map(as_text, options)) if isinstance(options, list) else ()
-        return Problem(asked.prompt, answer, choices if answer in choices else (), row.origin, asked.cells)
+    def _text(self, row: Row, name: str) -> str:
+        text = question_in(row.values.get(name))
+        if not self.reads_all:
+            return text
+        return without_gap(without_error(text)) if self.is_named else without_error(text)
+
+    def _check_gaps(self, texts: dict[str, str]) -> None:
+        empty = [name for name, text in texts.items() if not text]
+        needed = texts if self.is_named else [next((n for n in texts if n in ("question", "instruction")), None)]
+        missing = next((name for name in empty if name in needed or len(texts) == 1), None)
+        if missing and not (self.allows_gaps and len(empty) < len(texts)):
+            raise BadRow(f"its '{missing}' is empty")
 
 
-def find_template(names: Sequence[str], columns: Columns) -> str | None:
+def find_layout(names: Sequence[str], columns: Columns, needs_answer: bool = True) -> Layout | None:
     templates = [_as_template(columns.prompt)] if columns.prompt else _PROMPTS
-    return next((t for t in templates if set(_fields(t)) <= set(names)), None)
-
-
-def find_layout(names: Sequence[str], columns: Columns) -> Layout | None:
-    if (template := find_template(names, columns)) is None:
+    if (template := next((t for t in templates if set(_fields(t)) <= set(names)), None)) is None:
         return None
     answers = [fold_name(named)] if (named := columns.target or columns.answer) else _ANSWERS
     free = [name for name in answers if name not in _fields(template) or name in ("messages", "conversations")]
-    answer = next((name for name in free if name in names), None)
-    return Layout(template, answer, bool(columns.prompt), bool(columns.target)) if answer else None
+    if not (answer := next((name for name in free if name in names), "")) and needs_answer:
+        return None
+    layout = Layout(template, answer, bool(columns.prompt), bool(columns.target), columns.reads_all)
+    if columns.target or not columns.reads_all:
+        return layout
+    others = [name for name in names if name not in layout.columns]
+    system = next((name for name in _SYSTEMS if name in others), "")
+    return replace(layout, system=system, options=option_columns(others), option_by="letter")
 
 
-def unknown_layout(source: str, names: Sequence[str], columns: Columns) -> AfcurlError:
-    listed = ", ".join(name[:40] for name in names[:30] if name)
+def lacking_column(source: str, name: str, names: Sequence[str]) -> AfcurlError:
+    return AfcurlError(f"{source} has no column '{name}'.{did_you_mean(name, names)} Its columns are {_listed(names)}.")
+
+
+def unknown_layout(source: str, names: Sequence[str], columns: Columns, needs_answer: bool = True) -> AfcurlError:
     named = _fields(_as_template(columns.prompt)) if columns.prompt else []
-    for name in [*named, *map(fold_name, filter(None, [columns.target or columns.answer]))]:
+    answer = columns.target or columns.answer
+    for name in [*named, *map(fold_name, filter(None, [answer]))]:
         if name not in names:
-            return AfcurlError(f"{source} has no column '{name}'.{did_you_mean(name, names)} Its columns are {listed}.")
+            return lacking_column(source, name, names)
+    has_question = find_layout(names, columns, needs_answer=False) is not None
+    if has_question and answer:
+        return AfcurlError(f"The column '{fold_name(answer)}' of {source} cannot be both question and answer.")
+    remedies = {}
+    if not has_question:
+        remedies["question"] = "--set columns.prompt=NAME (or a template such as 'Heat {heat}, load {load}')"
+    if needs_answer and not answer and (has_question or not set(names) & set(_ANSWERS)):
+        remedies["answer"] = "--set columns.answer=NAME"
     return AfcurlError(
-        f"{source} has the columns {listed}, and it is not clear which hold the question and the answer. "
-        "The first row must name the columns. For a table, give --target NAME. Or choose with --set "
-        "columns.prompt=NAME (or a template such as 'Heat {heat}, load {load}') and --set columns.answer=NAME."
+        f"{source} has the columns {_listed(names)}, and it is not clear where to find the "
+        f"{' and the '.join(remedies)}. For a table, give --target NAME. Or choose with "
+        f"{' and '.join(remedies.values())}. If the first row does not name the columns, call them 1, 2 and so on."
     )
 
 
-def gold_answer(value: Any) -> str:
-    """The final answer: what follows ####, or the last box, or all of it."""
-    if isinstance(value, Mapping) and "ground_truth" in value:
-        value = value["ground_truth"]
-    if _is_chat(value):
-        value = next(reversed(_turns(value, "assistant", "gpt")), None)
-    text = ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
-    _, hashes, after = text.rpartition("####")
-    if hashes and "\n" not in after.strip():  # not a Markdown heading
-        text = after.strip()
-    text = next((box.answer for box in reversed(find_boxes(text)) if box.answer), text)
-    if len(text.split()) > _MAX_ANSWER_WORDS:
-        raise BadRow(f"its answer is over {_MAX_ANSWER_WORDS} words, and neither #### nor \\boxed{{}} marks the result")
-    return text
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, Unusable):
-        raise BadRow(value.why)
-    if isinstance(value, list | Mapping | bytes):
-        raise BadRow("a field that should be text holds a list, an object or bytes")
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    if len(text) > MAX_FIELD_CHARACTERS:
-        raise BadRow(f"a field is over the limit of {MAX_FIELD_CHARACTERS:,} characters")
-    if re.search("[\ud800-\udfff]", text):
-        raise BadRow("it holds half of a Unicode character")
-    return text.replace("\r\n", "\n").strip().strip("\ufeff\u200b")
-
-
-def _question(value: Any) -> str:
-    if not _is_chat(value):
-        return as_text(value)
-    asked = _turns(value, "user", "human")
-    if len(asked) != 1:
-        raise BadRow(f"its chat has {len(asked)} user turns, not one")
-    return as_text(asked[0])
-
-
-def without_gap(cell: str) -> str:
-    """Empty for any of the ways in which programs write that a reading is missing."""
-    return "" if _MISSING.fullmatch(cell) else cell
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(name[:40] for name in names[:30] if name)
 
 
 def _formatted(text: str, form: str | None) -> str:
@@ -156,15 +185,6 @@ def _formatted(text: str, form: str | None) -> str:
         return text
     shown = format(number, form)
     return shown.lstrip("-") if as_number(shown) == 0 else shown
-
-
-def _is_chat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(turn, Mapping) for turn in value)
-
-
-def _turns(chat: Sequence[Mapping[str, Any]], *roles: str) -> list[Any]:
-    said = [t.get("content", t.get("value")) for t in chat if str(t.get("role", t.get("from"))).lower() in roles]
-    return ["\n".join(as_text(part.get("text")) for part in turn) if _is_chat(turn) else turn for turn in said]
 
 
 def _as_template(setting: str) -> str:

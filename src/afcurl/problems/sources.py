@@ -1,9 +1,8 @@
 """From the name of a data set to its problems."""
 
-import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from afcurl.core.config.schema import Columns, Grading
@@ -12,12 +11,8 @@ from afcurl.problems.benchmarks import BENCHMARKS, read_hub
 from afcurl.problems.builtin.tasks import SPLITS, TASKS, generate
 from afcurl.problems.dataset import Dataset, from_rows
 from afcurl.problems.formats.readers import SUFFIXES, read_file
-from afcurl.problems.formats.rows import Row, fold_name
+from afcurl.problems.formats.rows import Row, fold_name, warn_of_skipped
 from afcurl.problems.layouts import find_layout
-
-log = logging.getLogger(__name__)
-
-_SKIPS_SHOWN = 10
 
 
 def load_dataset(
@@ -32,18 +27,15 @@ def load_dataset(
             raise AfcurlError(f"{task} has no split '{split}'. Its splits are {', '.join(SPLITS)}.")
         return Dataset(name, generate(task, split or task_split))
     elif task in BENCHMARKS:
-        plain = Columns()  # the user's columns describe the user's files
+        plain = Columns(rules=columns.rules)  # the user's columns describe the user's files
         dataset = from_rows(name, _benchmark_rows(task, split or "test", plain), plain, Grading(), ())
     else:
         dataset = from_rows(name, _other_rows(name, columns), columns, grading, labels)
-    for skip in dataset.skipped[:_SKIPS_SHOWN]:
-        log.warning("Skipped %s.", skip)
-    if len(dataset.skipped) > _SKIPS_SHOWN:
-        log.warning("Skipped %d more rows of %s.", len(dataset.skipped) - _SKIPS_SHOWN, name)
+    warn_of_skipped("Skipped", dataset.skipped)
     return dataset
 
 
-def _file_rows(path: Path, columns: Columns) -> list[Row]:
+def _file_rows(path: Path, columns: Columns) -> Iterable[Row]:
     def wanted(names: Sequence[str]) -> Sequence[str]:
         if columns.target and not columns.prompt:  # any column may enter the question
             named = [name for name in names if name]
@@ -61,16 +53,16 @@ def _local_copy(name: str, split: str) -> Path | None:
     return None
 
 
-def _benchmark_rows(name: str, split: str, columns: Columns) -> list[Row]:
+def _benchmark_rows(name: str, split: str, columns: Columns) -> Iterable[Row]:
     if path := _local_copy(name, split):
         return _file_rows(path, columns)
     benchmark = BENCHMARKS[name]
     if split not in benchmark.splits:
         raise AfcurlError(f"{name} has no split '{split}'. It has {' and '.join(benchmark.splits)}.")
-    return read_hub(benchmark.hub_id, benchmark.config, benchmark.splits[split])
+    return read_hub(benchmark.hub_id, benchmark.config, benchmark.splits[split], columns)
 
 
-def _other_rows(name: str, columns: Columns) -> list[Row]:
+def _other_rows(name: str, columns: Columns) -> Iterable[Row]:
     """NAME[:SPLIT] under AFCURL_DATA, or OWNER/NAME[:CONFIG][:SPLIT] on the hub."""
     base, *options = name.split(":")
     split = options[-1] if options else "test"
@@ -78,10 +70,10 @@ def _other_rows(name: str, columns: Columns) -> list[Row]:
         return _file_rows(path, columns)
     if Path(name).is_dir():
         raise AfcurlError(f"{name} is a folder. Name a file in it.")
-    if Path(name).suffix.lower() in SUFFIXES:
+    if name.lower().endswith(SUFFIXES):
         raise AfcurlError(f"There is no file {name}.")
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", base) and len(options) <= 2:
-        return read_hub(base, options[0] if len(options) == 2 else None, split)
+        return read_hub(base, options[0] if len(options) == 2 else None, split, columns)
     known = [*TASKS, *BENCHMARKS]
     raise AfcurlError(
         f"'{name}' is not a file, a hub id or a known name ({', '.join(known)}).{did_you_mean(base, known)}"

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +12,11 @@ from typing import NamedTuple
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
-from afcurl.core.types import Problem, labels_of
+from afcurl.core.types import Problem, labels_of, question_key
 from afcurl.problems.benchmarks import BENCHMARKS
-from afcurl.problems.dataset import Dataset, question_key
+from afcurl.problems.dataset import LABEL_COLUMNS, Dataset, labelled
 from afcurl.problems.holding_out import at_random, by_label, end_of_log
+from afcurl.problems.labels import find_labels
 from afcurl.problems.sources import load_dataset
 
 log = logging.getLogger(__name__)
@@ -50,13 +51,33 @@ def read_sources(config: Config) -> Sources:
         sets.append(load_dataset(name, columns, config.grader, "train"))
         if columns.target and not columns.prompt:
             columns = columns.model_copy(update={"prompt": sets[0].prompt_from})
+    if len(sets) > 1 and columns.reads_all:
+        sets = _with_labels_joined(sets, config)
     problems = [problem for own in sets for problem in own.problems]
     return Sources(sets, problems, labels_of(problems), columns)
+
+
+def _with_labels_joined(sets: list[Dataset], config: Config) -> list[Dataset]:
+    """Each file may hold some of a decision's labels, or only one. Options of a row's own stay its own."""
+    golds = [problem.answer for own in sets for problem in own.problems]
+    for own in sets:
+        has_own_options = own.problems[0].choices and (own.problems[0].also or not labels_of(own.problems))
+        if has_own_options or not (own.kind in ("labels", "text") or len({p.answer for p in own.problems}) <= 2):
+            return sets
+    if labels_of([own.problems[0] for own in sets]):
+        return sets
+    declared = bool(config.columns.target) or all(own.answer_from in LABEL_COLUMNS for own in sets)
+    labels = find_labels(golds, config.grader, (), declared or all(own.labels for own in sets))
+    if not labels or not labels.of_gold.keys() >= set(golds):
+        return sets
+    return [replace(own, problems=tuple(labelled(problem, labels) for problem in own.problems)) for own in sets]
 
 
 def split(data: Sources, config: Config) -> Splits:
     sources, train, labels, columns = data
     notes = [f"Left out of the question: {'; '.join(sources[0].left_out)}."] if sources[0].left_out else []
+    if not columns.target and (unused := dict.fromkeys(name for own in sources for name in own.unused_columns)):
+        notes.append(f"The model is not shown these columns: {', '.join(unused):.300}.")
     for name in config.test:
         others = load_dataset(name, columns, config.grader).problems
         _warn_of_shared(train, others, f"the test set {name}. Its scores will be too high")
@@ -65,6 +86,7 @@ def split(data: Sources, config: Config) -> Splits:
     sets = []
     if config.dev:
         sets = [load_dataset(config.dev, columns, config.grader, "dev", labels)]
+        sets = [sets[0].each_once()] if columns.reads_all else sets
         _warn_of_shared(train, sets[0].problems, f"the dev set {config.dev}. They are left out of training")
     elif count := config.validation.held_out:
         sets = [Dataset(f"{source.name} (held out)", hold_out(source.problems, count)) for source in sources]
@@ -75,8 +97,8 @@ def split(data: Sources, config: Config) -> Splits:
     elif config.validation.every:
         sets = [Dataset("held out", hold_out(train, wanted))]
     dev = [problem for row in zip_longest(*(own.problems for own in sets)) for problem in row if problem]
-    held = {question_key(problem) for problem in dev}
-    train = [problem for problem in train if question_key(problem) not in held]
+    held = {question_key(problem.asked) for problem in dev}
+    train = [problem for problem in train if question_key(problem.asked) not in held]
     if not train:
         raise AfcurlError("Every training problem is also in the dev set. Name other data, or leave --dev out.")
     if stratified and len(dev) > wanted:  # a dev file may be sorted by label
@@ -84,12 +106,12 @@ def split(data: Sources, config: Config) -> Splits:
     dev = dev[:wanted] if config.validation.every else []
     # Many labels are digested once, and not with every problem.
     once = config.grader.find_labels == "any" and len(labels) > _LABELS_IN_FINGERPRINT
-    content = [[(p.prompt, p.answer, () if once else p.choices) for p in part] for part in (train, dev)]
+    content = [[(p.asked, p.answer, () if once else p.choices, *p.also) for p in part] for part in (train, dev)]
     fingerprint = hashlib.sha256(json.dumps([*content, labels] if once else content).encode()).hexdigest()
     return Splits(train, dev, [own for own in sets if own.problems], labels, fingerprint, notes)
 
 
 def _warn_of_shared(train: Sequence[Problem], others: Sequence[Problem], consequence: str) -> None:
-    keys = {question_key(problem) for problem in others}
-    if shared := [problem for problem in train if question_key(problem) in keys]:
+    keys = {question_key(problem.asked) for problem in others}
+    if shared := [problem for problem in train if question_key(problem.asked) in keys]:
         log.warning("%d training problems (first: %s) are shared with %s.", len(shared), shared[0].origin, consequence)

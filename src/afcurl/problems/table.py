@@ -9,10 +9,12 @@ from statistics import quantiles
 from typing import NamedTuple
 
 from afcurl.core.config.schema import Columns
-from afcurl.core.errors import AfcurlError, did_you_mean
-from afcurl.core.numbers import as_number
+from afcurl.core.errors import AfcurlError
+from afcurl.core.numbers import mostly_numbers
+from afcurl.problems.fields import BadRow, as_text, without_error, without_gap
 from afcurl.problems.formats.rows import Row, fold_name
-from afcurl.problems.layouts import BadRow, as_text, without_gap
+from afcurl.problems.layouts import lacking_column
+from afcurl.problems.survey import Survey
 
 _ROWS_LOOKED_AT = 4000
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -31,21 +33,19 @@ class Question(NamedTuple):
     warnings: list[str]
 
 
-def question_for(source: str, table: Sequence[Row], columns: Columns) -> Question:
+def question_for(source: str, surveyed: Survey, columns: Columns) -> Question:
+    table = surveyed.sample
     target, headings = fold_name(columns.target), _headings(table)
     for name in map(fold_name, (columns.target, *columns.use, *columns.drop)):
         if name not in headings:
-            listed = ", ".join(list(headings.values())[:30])
-            raise AfcurlError(
-                f"{source} has no column '{name}'.{did_you_mean(name, headings)} Its columns are {listed}."
-            )
+            raise lacking_column(source, name, list(headings))
     kept, notes, sample = {}, [], _sample(table)
     for name in dict.fromkeys(map(fold_name, columns.use)) or headings:
         if name == target or name in map(fold_name, columns.drop):
             continue
         values = [value for value in _column(sample, name) if value]
         if reason := _why_unusable(headings[name], values, table) or (
-            not columns.use and _why_useless(headings[name], values, table)
+            not columns.use and _why_useless(headings[name], values, surveyed)
         ):
             notes.append(f"'{headings[name]}', {reason}")
         else:
@@ -54,7 +54,7 @@ def question_for(source: str, table: Sequence[Row], columns: Columns) -> Questio
         left_out = f" Left out: {'; '.join(notes)}. Name columns with --set columns.use=A,B." if notes else ""
         raise AfcurlError(f"{source} has no column to write a question from, beside '{headings[target]}'.{left_out}")
     fields = {name: f"{{{headings[name]}{_rounding(values)}}}" for name, values in kept.items()}
-    is_one_text = len(kept) == 1 and not _numbers(*kept.values())
+    is_one_text = len(kept) == 1 and not mostly_numbers(*kept.values())
     template = ", ".join(field if is_one_text else f"{headings[name]} {field}" for name, field in fields.items())
     golds = _column(table, target)
     telling = [
@@ -97,17 +97,11 @@ def _headings(table: Sequence[Row]) -> dict[str, str]:
 def _column(table: Sequence[Row], name: str) -> list[str]:
     def text(row: Row) -> str:
         try:
-            return "" if row.fault else without_gap(as_text(row.values.get(name)))
+            return "" if row.fault else without_gap(without_error(as_text(row.values.get(name))))
         except BadRow:
             return ""
 
     return [text(row) for row in table]
-
-
-def _numbers(values: Sequence[str]) -> list[float]:
-    """Empty unless nearly all are numbers."""
-    numbers = [number for number in map(as_number, values) if number is not None]
-    return numbers if len(numbers) >= 0.9 * len(values) else []
 
 
 def _why_unusable(heading: str, values: Sequence[str], table: Sequence[Row]) -> str | None:
@@ -116,15 +110,17 @@ def _why_unusable(heading: str, values: Sequence[str], table: Sequence[Row]) -> 
     return None if values or any(_column(table, fold_name(heading))) else "which holds no text or number"
 
 
-def _why_useless(heading: str, values: Sequence[str], table: Sequence[Row]) -> str | None:
+def _why_useless(heading: str, values: Sequence[str], table: Survey) -> str | None:
     if _is_time(heading, values):
         return "a timestamp"
-    numbers, are_distinct = _numbers(values), len(set(values)) == len(values) >= _FEW_VALUES
+    numbers, are_distinct = mostly_numbers(values), len(set(values)) == len(values) >= _FEW_VALUES
     counts_rows = numbers and all(number.is_integer() for number in numbers) and _direction(numbers)
     is_code = not numbers and all(map(_CODE.fullmatch, values))
-    if _NAMES_AN_ID.search(heading) or (are_distinct and (is_code or (counts_rows and _is_dense(numbers, len(table))))):
+    if _NAMES_AN_ID.search(heading) or (
+        are_distinct and (is_code or (counts_rows and _is_dense(numbers, table.length)))
+    ):
         return "an identifier"
-    if len(set(values)) == 1 and len(set(_column(table, fold_name(heading)))) == 1:
+    if len(set(values)) == 1 and len(set(_column(table.sample, fold_name(heading)))) == 1:
         return "which never changes"
     return None
 
@@ -137,7 +133,7 @@ def _is_dense(numbers: Sequence[float], rows: int) -> bool:
 def _is_time(heading: str, values: Sequence[str]) -> bool:
     if values and sum(bool(_MOMENT.fullmatch(value)) for value in values) >= 0.9 * len(values):
         return True
-    if not _NAMES_A_TIME.search(fold_name(heading)) or not (numbers := _numbers(values)):
+    if not _NAMES_A_TIME.search(fold_name(heading)) or not (numbers := mostly_numbers(values)):
         return False
     return min(numbers) > 1e9 or (
         len(numbers) >= _FEW_VALUES and bool(_direction(numbers))
@@ -146,7 +142,7 @@ def _is_time(heading: str, values: Sequence[str]) -> bool:
 
 def _readings_of(values: Sequence[str]) -> Iterator[Sequence[Sequence[float]]]:
     """With the year, the month or the day first."""
-    if numbers := _numbers(values):
+    if numbers := mostly_numbers(values):
         yield [[number] for number in numbers]
         return
     numbered = (_MONTH.sub(lambda month: str(_MONTHS.index(month[1].lower()) + 1), value) for value in values)
@@ -164,7 +160,7 @@ def _direction(series: Sequence[float] | Sequence[Sequence[float]]) -> int:
 
 def _rounding(values: Sequence[str]) -> str:
     """20 to 200 steps across the usual range, and no digit that the file lacks. Every digit costs a token."""
-    numbers = _numbers(values)
+    numbers = mostly_numbers(values)
     if len(set(numbers)) < 2:
         return ""
     own = next((places for places in range(12) if all(round(n, places) == n for n in numbers)), 12)

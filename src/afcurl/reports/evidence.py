@@ -10,7 +10,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.results.attempts import Attempt, by_problem
 from afcurl.results.classical import Classical
 from afcurl.results.comparison import Comparison, compare
-from afcurl.results.history import filed
+from afcurl.results.history import Problems, filed, foremost, problem_of
 from afcurl.results.result import Measurement, Result
 from afcurl.results.store import Store
 from afcurl.results.tables import Table, of_stages
@@ -28,14 +28,22 @@ class Run:
 
     @property
     def grounds(self) -> list[Measurement]:
-        """Those of the step that was last compared with the base."""
-        compared = [one for one in self.measurements if one.before]
-        return [one for one in compared if one.result.step == compared[-1].result.step]
+        """Those that the verdict rests on."""
+        compared = {id(one.result): one for one in self.measurements if one.before}
+        return [compared[id(result)] for result in foremost([one.result for one in compared.values()])]
 
     def comparison(self) -> Comparison | None:
-        """Over the problems of all its grounds together."""
-        after = [problem for one in self.grounds for problem in by_problem(one.after, one.result.scores.k)]
-        before = [problem for one in self.grounds for problem in by_problem(one.before, one.result.scores.k)]
+        """Over the problems of all its grounds together. One that several of them hold counts once."""
+        after, before, counted = [], [], Problems()
+        for one in self.grounds:
+            met, k = Problems(), one.result.scores.k
+            for own, of_base in zip(by_problem(one.after, k), by_problem(one.before, k), strict=True):
+                met[problem := problem_of(own)] += 1
+                # An evaluation of format 1 may hold a repeated row.
+                if met[problem] > counted[problem] and (met[problem] == 1 or one.result.identity or one.is_validation):
+                    after.append(own)
+                    before.append(of_base)
+            counted |= met
         on_labels = all(one.result.scores.on_labels for one in self.grounds)
         return compare(after, before, on_labels) if after else None
 
@@ -82,8 +90,13 @@ def _named_apart(owned: Sequence[tuple[Run, Result]]) -> list[Result]:
         return f"{run.name}, step {result.step}" if several else run.name
 
     def data(result: Result) -> str:
-        clashes = any(other.data == result.data and _size(other) != _size(result) for _, other in owned)
-        return f"{result.data} ({_size(result)})" if clashes else result.data
+        namesakes = [other for _, other in owned if (other.data, other.departures) == (result.data, result.departures)]
+        notes = [result.departures]
+        if any(_size(other) != _size(result) for other in namesakes):
+            notes.append(_size(result))
+        elif result.identity and any(o.identity and o.identity.problems != result.identity.problems for o in namesakes):
+            notes.append(f"version {result.identity.problems[:6]}")
+        return f"{result.data} ({'; '.join(filter(None, notes))})" if any(notes) else result.data
 
     def short(base: Result, of: Result) -> Result:
         return replace(base, model=f"{Path(base.model).name} (base)", data=data(of))

@@ -11,7 +11,7 @@ from typing import Any
 
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import whole_lines, write_whole
-from afcurl.core.numbers import as_number
+from afcurl.core.numbers import as_number, mostly_numbers
 from afcurl.core.types import Problem, derive_seed
 from afcurl.results.attempts import ByProblem, shares
 from afcurl.results.stats import balancing, paired_difference
@@ -41,7 +41,7 @@ class Classical:
 def keep_for_classical(run: RunFolder, train: Sequence[Problem], dev: Sequence[Problem]) -> None:
     """The rows to fit on later, and the answers to the dev problems."""
     if not (run.path / _TRAINING).exists():
-        rows = ({"prompt": one.prompt, "answer": one.answer, "cells": one.cells} for one in train)
+        rows = ({"prompt": one.asked, "answer": one.answer, "cells": one.cells} for one in train)
         write_whole(run.path / _TRAINING, "".join(json.dumps(row) + "\n" for row in rows))
     if dev and not (run.path / _ON_DEV).exists():
         write_whole(run.path / _ON_DEV, json.dumps(classical_answers(train, dev)) + "\n")
@@ -85,9 +85,9 @@ def classical_answers(train: Sequence[Problem], asked: Sequence[Problem]) -> Ans
     from sklearn.svm import LinearSVC
 
     if len(train) > _MOST_ROWS:
-        train = sorted(train, key=lambda problem: derive_seed(problem.prompt))[:_MOST_ROWS]
+        train = sorted(train, key=lambda problem: derive_seed(problem.asked))[:_MOST_ROWS]
     is_table = train[0].cells and all(len(one.cells) == len(train[0].cells) for one in (*train, *asked))
-    rows = [one.cells if is_table else (one.prompt,) for one in (*train, *asked)]
+    rows = [one.cells if is_table else (one.asked,) for one in (*train, *asked)]
     kinds, columns = zip(*(_typed(column, len(train)) for column in zip(*rows, strict=True)), strict=True)
     features = ColumnTransformer(
         [(str(n), _encoder(kind), n if kind == "text" else [n]) for n, kind in enumerate(kinds)]
@@ -110,7 +110,7 @@ def classical_answers(train: Sequence[Problem], asked: Sequence[Problem]) -> Ans
 def _typed(column: Sequence[str], known: int) -> tuple[str, Sequence[Any]]:
     """Its kind is told from the first `known` cells, which are training's."""
     filled = [cell for cell in column[:known] if cell]
-    if filled and sum(as_number(cell) is not None for cell in filled) >= 0.9 * len(filled):
+    if mostly_numbers(filled):
         return "number", [nan if (number := as_number(cell)) is None else number for cell in column]
     return "text" if len(set(filled)) > min(50, len(filled) / 2) else "category", column
 

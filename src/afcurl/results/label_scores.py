@@ -34,8 +34,8 @@ def label_scores(problems: ByProblem, labels: Sequence[str]) -> LabelScores:
     golds, k = [attempts[0].answer for attempts in problems], len(problems[0])
     attempts, counts = [one for own in problems for one in own], Counter(golds)
     said = {text: label_of(text or "", labels) or NO_LABEL for text in {one.extracted for one in attempts}}
-    pairs = Counter((one.answer, said[one.extracted]) for one in attempts)
-    given = Counter(said[one.extracted] for one in attempts)
+    answers = [one.answer if one.correct else said[one.extracted] for one in attempts]  # some have other spellings
+    pairs, given = Counter(zip((one.answer for one in attempts), answers, strict=True)), Counter(answers)
     confusion: dict[str, dict[str, int]] = {label: {} for label in labels if counts[label]}
     for (gold, answer), count in sorted(pairs.items()):
         confusion[gold][answer] = count

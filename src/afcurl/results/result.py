@@ -7,6 +7,7 @@ from typing import Any, Self
 from afcurl.results.attempts import Attempt
 from afcurl.results.classical import Classical
 from afcurl.results.comparison import Comparison
+from afcurl.results.identity import Identity
 from afcurl.results.records import part_of
 from afcurl.results.scores import Scores
 
@@ -22,6 +23,8 @@ class Result:
     base: "Result | None" = None
     comparison: Comparison | None = None  # with `base`
     classical: Classical | None = None  # of a run, on labels
+    identity: Identity | None = None  # which an entry of format 1 lacks
+    departures: str = ""  # from the run's own settings, in words
 
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = {
@@ -31,7 +34,9 @@ class Result:
             "completions": self.completions,
         }
         if self.step is not None:
-            record |= {"step": self.step, "trained_on": self.trained_on}
+            record |= {"step": self.step, "trained_on": self.trained_on, "departures": self.departures}
+        if self.identity:
+            record["identity"] = asdict(self.identity)
         if self.base and self.comparison:
             record |= {"base": self.base.record(), **asdict(self.comparison)}
         if self.scores.on_labels:
@@ -51,6 +56,8 @@ class Result:
             base,
             part_of(record, Comparison) if base else None,
             part_of(record["classical"], Classical) if record.get("classical") else None,
+            part_of(record["identity"], Identity) if "identity" in record else None,
+            record.get("departures", ""),
         )
 
 

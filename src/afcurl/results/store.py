@@ -1,7 +1,6 @@
 """Saved completions: what lets an evaluation resume, and a report show them."""
 
 import json
-import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +15,7 @@ _FORMAT_VERSION = 1
 
 def check_folder(folder: Path) -> None:
     """Results replace earlier results, but never a user's own files."""
-    if folder.exists() and not (folder / _MARKER).is_file() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or (any(folder.iterdir()) and not (folder / _MARKER).is_file())):
         raise AfcurlError(f"{folder} exists and holds something other than afcurl's results. Choose another --out.")
 
 
@@ -59,7 +58,7 @@ class Store:
         target = folder / "completions" / self.name
         if self._saved and self._saved.resolve() != target.resolve():
             target.parent.mkdir(exist_ok=True)
-            Path(shutil.copyfile(self._saved, target.with_suffix(".partial"))).replace(target)
+            write_whole(target, self._saved.read_bytes())
 
 
 def _line(number: int, attempt: Attempt) -> str:

@@ -32,7 +32,11 @@ def write_completions(folder: Path, results: Sequence[Result], stores: Mapping[s
         for result in results
         for number, one in enumerate(stores[result.completions].in_order())
     ]
-    write_whole(folder / "completions.csv", "\ufeff" + as_csv(records))  # the mark tells Excel that it is UTF-8
+    write_whole(folder / "completions.csv", for_spreadsheet(records))
+
+
+def for_spreadsheet(records: Sequence[Mapping[str, Any]], separator: str = ",") -> str:
+    return "\ufeff" + as_csv(records, separator)  # the mark tells Excel that it is UTF-8
 
 
 def as_csv(records: Sequence[Mapping[str, Any]], separator: str = ",") -> str:

@@ -70,7 +70,7 @@ def _unforced(sampler: Sampler, problem: Problem, completion: Completion, grade:
     task, text = sampler.task, completion.text
     thought, closed, _ = text.partition("</think>")
     return Attempt(
-        problem.prompt,
+        problem.asked,
         problem.answer,
         text,
         completion.length,

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,9 +25,14 @@ class Refused(AfcurlError):
     """The server understood the request and will not serve it."""
 
 
+class Failed(AfcurlError):
+    """The server is up, and each try of this request ended in an error of its own."""
+
+
 class _PassingFault(Exception):
-    def __init__(self, fault: str, retry_after: str = "") -> None:
+    def __init__(self, fault: str, retry_after: str = "", status: int = 0) -> None:
         super().__init__(fault)
+        self.status = status
         self.asked_pause = float(retry_after) if retry_after.isdecimal() else None
 
 
@@ -59,10 +66,16 @@ class Endpoint:
         try:
             return retrying(self._request_once, path, body)
         except _PassingFault as fault:
-            raise AfcurlError(
+            raise (Failed if fault.status == 500 else AfcurlError)(
                 f"{self.url} failed {'once' if tries == 1 else f'{tries} times'}, last with: {fault}\n"
                 "Check that the server is running. The same command resumes."
             ) from None
+
+    def rendered(self, body: Mapping[str, Any]) -> str | None:
+        """The prompt that the server makes of a chat. Only llama.cpp's tells, and its address is outside /v1."""
+        with suppress(AfcurlError, _PassingFault, KeyError, TypeError):
+            return str(self._request_once("../apply-template", body)["prompt"])
+        return None
 
     def _served(self, model: str) -> str:
         listing = self.request("models")
@@ -86,7 +99,7 @@ class Endpoint:
             return self._parsed(text)
         fault = f"HTTP {status}: {' '.join(self._without_key(text).split())[:300]}"
         if status in _PASSING:
-            raise _PassingFault(fault, headers.get("retry-after", ""))
+            raise _PassingFault(fault, headers.get("retry-after", ""), status)
         raise (Refused if status in (400, 422) else AfcurlError)(self._refusal(path, status, fault))
 
     def _send(self, path: str, body: Mapping[str, Any] | None) -> tuple[int, Mapping[str, str], str]:
@@ -104,11 +117,11 @@ class Endpoint:
     def _parsed(self, text: str) -> Any:
         try:
             return json.loads(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise self.unexpected(text) from None
 
     def unexpected(self, reply: object) -> AfcurlError:
-        shown = self._without_key(str(reply))
+        shown = self._without_key(reply if isinstance(reply, str) else reprlib.repr(reply))
         return AfcurlError(f"{self.url} is not an OpenAI-compatible endpoint: it answered {shown!r:.120}.")
 
     def _refusal(self, path: str, status: int, fault: str) -> str:

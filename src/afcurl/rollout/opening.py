@@ -9,7 +9,7 @@ import torch
 from afcurl.core.config import Config
 from afcurl.core.types import Plan, derive_seed
 from afcurl.grading.task import Task, system_prompt
-from afcurl.policy.adapter import Adapter
+from afcurl.policy.adapter import Adapter, layers_in
 from afcurl.policy.chat import Chat
 from afcurl.policy.hardware import choose_device, choose_dtype
 from afcurl.policy.loading import load_chat, load_model, load_outline
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 def open_chat(config: Config) -> Chat:
     """Reads no weights, so a caller can measure its prompts first."""
-    return load_chat(config.model, system_prompt(config), config.prompt.template_args, config.runtime.trust_remote_code)
+    prompt, trusted = config.prompt, config.runtime.trust_remote_code
+    return load_chat(config.model, system_prompt(config), prompt.template_args, trusted, prompt.date)
 
 
 def open_model(
@@ -49,7 +50,17 @@ def open_model(
     if before_weights:
         before_weights()
     base, seed = load_model(config.model, runtime.trust_remote_code), derive_seed(config.seed, "lora")
-    layers = Adapter(base, lora.rank, lora.alpha, lora.dropout, seed, device=device, dtype=dtype, int8=int8)
+    layers = Adapter(
+        base,
+        lora.rank,
+        lora.alpha,
+        lora.dropout,
+        seed,
+        device=device,
+        dtype=dtype,
+        int8=int8,
+        stored_layers=layers_in(adapter) if adapter else (),
+    )
     if adapter:
         layers.load(adapter)
     keep_freed()

@@ -11,10 +11,10 @@ from afcurl.core.config.schema import Runtime
 from afcurl.core.distributed import processes_on_host
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Plan
-from afcurl.policy.adapter import block_linears
 from afcurl.policy.blocks import has_fused_blocks
 from afcurl.policy.head import LOGITS_PER_CHUNK, PREPACKED_UP_TO
 from afcurl.policy.memory import held_bytes, usable_bytes
+from afcurl.policy.text_model import block_linears, other_senses
 
 GB = 1e9
 _KERNELS = 0.2 * GB  # the libraries' code and workspace, once they have run
@@ -38,12 +38,18 @@ class Footprint:
         config, linears = outline.config.get_text_config(), block_linears(outline).values()
         self._size = dtype.itemsize
         self._layers, self._vocabulary = int(config.num_hidden_layers), int(config.vocab_size)
-        self._hidden, self._heads = int(config.hidden_size), int(config.num_attention_heads)
-        width = getattr(config, "head_dim", None) or self._hidden // self._heads
-        self._cache: int = 2 * self._layers * (getattr(config, "num_key_value_heads", None) or self._heads) * width
+        self._hidden, each = int(config.hidden_size), _layer_configs(config)
+        self._heads = max(getattr(own, "num_attention_heads", 1) for own in each)
+        self._cache: int = sum(
+            2
+            * (getattr(own, "num_key_value_heads", None) or self._heads)
+            * (getattr(own, "head_dim", None) or self._hidden // self._heads)
+            for own in each
+        )
         self._in_blocks = sum(linear.weight.numel() for linear in linears)
         self._largest = 2 * max((linear.weight.numel() for linear in linears), default=0)  # siblings are joined
-        self._other = sum(parameter.numel() for parameter in outline.parameters()) - self._in_blocks
+        unread = other_senses(outline)  # and so only ever mapped
+        self._other = sum(one.numel() for one in outline.parameters() if id(one) not in unread) - self._in_blocks
         head = self._vocabulary * self._hidden
         self._other += head if device.type == "cpu" and head <= PREPACKED_UP_TO else 0
         if device.type == "cpu" and outline.dtype == dtype and not getattr(config, "tie_word_embeddings", True):
@@ -65,6 +71,12 @@ class Footprint:
         block = self._kept + self._heads * tokens / 2  # the attention weights
         kept = self._layers * self._hidden + 2 * block if checkpointing else (self._layers + 1) * block
         return _SLACK * (batch_tokens * kept * self._size + LOGITS_PER_CHUNK * 2 * self._size)
+
+
+def _layer_configs(config: Any) -> list[Any]:
+    """In Gemma 4, the layers differ in the size of their heads."""
+    differing = getattr(config, "per_layer_config", None)
+    return [differing[number] if differing else config for number in range(config.num_hidden_layers)]
 
 
 def make_plan(config: Config, footprint: Footprint, work: Work, device: torch.device) -> Plan:

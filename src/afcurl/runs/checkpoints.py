@@ -11,7 +11,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, deserialize
 
-from afcurl.core.files import sync, write_whole
+from afcurl.core.files import move, sync, write_whole
 from afcurl.core.types import ADAPTER_FILES, OPTIMIZER_FILE
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Checkpoints:
                 write_whole(self._partial / name, content)
             write_whole(self._partial / _DIGESTS, json.dumps(_digests(files), indent=1) + "\n")
             sync(self._partial)
-            self._partial.rename(self.folder(checkpoint.step))
+            move(self._partial, self.folder(checkpoint.step))
             sync(self._path)
         finally:
             self._discard_partial()
@@ -83,14 +83,15 @@ class Checkpoints:
         self._discard_partial()
         for step in self.steps():
             if step not in kept and (self.folder(step) / _DIGESTS).exists():
-                self.folder(step).rename(self._partial)  # so that a kill leaves no half of a checkpoint
+                with suppress(PermissionError):  # on Windows, one that is being read goes next time
+                    self.folder(step).rename(self._partial)  # so that a kill leaves no half of a checkpoint
                 self._discard_partial()
 
     def set_aside_after(self, step: int) -> None:
         for later in self.steps():
             if later > step:
                 shutil.rmtree(aside := self._path / f"damaged-{later}", ignore_errors=True)
-                self.folder(later).rename(aside)
+                move(self.folder(later), aside)
 
     def _discard_partial(self) -> None:
         shutil.rmtree(self._partial, ignore_errors=True)

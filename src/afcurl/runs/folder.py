@@ -15,17 +15,17 @@ from filelock import FileLock, Timeout
 from afcurl.core.config import Config, load_config
 from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError
-from afcurl.core.files import write_whole
+from afcurl.core.files import PARTIAL, write_whole
 from afcurl.core.types import ADAPTER_FILES, Plan
+from afcurl.core.weights import weights_digest
 from afcurl.runs.checkpoints import Checkpoint, Checkpoints
 from afcurl.runs.logs import Logs
-from afcurl.runs.settings import PLANNED_FROM, binding_settings, differences
+from afcurl.runs.settings import PLANNED_FROM, binding_settings, differences, is_gone, moved_with, paths_from
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _LOCK = "run.lock"
-_BEFORE_BEGINNING = {_LOCK, "run.json.partial", "run.json", "config.toml.partial"}
 
 
 class RunFolder:
@@ -47,12 +47,31 @@ class RunFolder:
         return (self.path / "run.json").is_file() and not self._never_began()
 
     def config(self) -> Config:
-        self._header()
-        return load_config(self.path / "config.toml")
+        header = self._header()
+        stored = load_config(self.path / "config.toml", run_format=header.get("first_format", 1))
+        return moved_with(self.path, stored, header.get("paths", {}))
+
+    def check_base(self, config: Config) -> None:
+        """An adapter means nothing on other weights. A run of format 1 does not know its own."""
+        if config.runtime.allow_changed_weights or not (own := self.weights()):
+            return
+        if weights_digest(config.model) not in (own, None):
+            raise AfcurlError(
+                f"The weights of {config.model} are not those that {self.path} was trained on. Name the right model "
+                "with --set model=FOLDER, or go on regardless with --set runtime.allow_changed_weights=true."
+            )
 
     def config_for_use(self) -> Config:
         """For asking, measuring or exporting. The run's hardware, and its trust in code, do not carry over."""
         return self.config().model_copy(update={"runtime": Config().runtime})
+
+    def weights(self) -> str | None:
+        """The digest of its base's."""
+        return self._header().get("weights")
+
+    def kept_adapter(self, step: int) -> dict[str, bytes]:
+        """Empty if that step's is not kept."""
+        return self.checkpoints.read(step, ADAPTER_FILES) or {}
 
     def labels(self) -> list[str]:
         return list(self._header().get("labels", []))
@@ -84,7 +103,11 @@ class RunFolder:
             if self.path.exists() and not (self.path.is_dir() and self._never_began()):
                 raise AfcurlError(f"{self.path} exists and is not a run. Choose another --out.")
             return
-        changes = differences(binding_settings(self.config()), binding_settings(config), "{} was {!r} and is now {!r}")
+        old, new = binding_settings(self.config()), binding_settings(config)
+        moved = [key for key in old if is_gone(key, old[key])]
+        if (weights := self.weights()) and old["model"] != new["model"]:
+            moved += ["model"] * (weights == weights_digest(config.model))
+        changes = differences(old | {key: new[key] for key in moved}, new, "{} was {!r} and is now {!r}")
         remedy = f"Undo that or train from {self.path / 'config.toml'} to resume"
         if not changes and self._header().get("data") != fingerprint:
             changes, remedy = [self._change_of_data(config)], "Undo that to resume"
@@ -92,6 +115,15 @@ class RunFolder:
             raise AfcurlError(
                 f"{self.path} holds a different run: {'; '.join(changes)}. {remedy}, or use another --out."
             )
+        self.check_base(config)
+
+    def keep_paths(self, config: Config) -> None:
+        """Of a finished run, whose model or data may have moved."""
+        stored = self.config()
+        if (old := paths_from(self.path, stored)).keys() != paths_from(self.path, config).keys() and any(
+            not Path(name).exists() for name in old
+        ):
+            self._keep(config.model_copy(update={"steps": stored.steps}), self._header())
 
     @contextmanager
     def claimed(self, config: Config, fingerprint: str) -> Iterator[None]:
@@ -121,8 +153,7 @@ class RunFolder:
     ) -> None:
         header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels, "plan": asdict(plan)}
         header |= {"label_counts": counts, "first_format": self.first_format or FORMAT_VERSION}
-        write_whole(self.path / "run.json", json.dumps(header) + "\n")
-        write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
+        self._keep(config, header | {"weights": weights_digest(config.model)})
 
     def rewind(self) -> Checkpoint | None:
         """Make the folder that of its newest whole checkpoint. None if there is nothing to resume."""
@@ -132,6 +163,8 @@ class RunFolder:
                 f"{self.path} has no whole checkpoint to resume from, so it is left as it is. "
                 "Restore checkpoints/ from a copy, or start again with another --out."
             )
+        for half_written in (*self.path.glob(f"*{PARTIAL}"), *self.adapter.glob(f"*{PARTIAL}")):
+            half_written.unlink()
         step = checkpoint.step if checkpoint else -1
         self.logs.cut_after(step)
         self.checkpoints.set_aside_after(step)
@@ -195,16 +228,25 @@ class RunFolder:
         folder, step = self.chosen(which)
         return {name: (folder / name).read_bytes() for name in ADAPTER_FILES}, step
 
+    def _keep(self, config: Config, header: dict[str, Any]) -> None:
+        write_whole(self.path / "run.json", json.dumps(header | {"paths": paths_from(self.path, config)}) + "\n")
+        write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
+
     def _publish(self, checkpoint: Checkpoint) -> None:
         self.adapter.mkdir(exist_ok=True)
         for name in ADAPTER_FILES:
             if not (target := self.adapter / name).exists() or target.read_bytes() != checkpoint.files[name]:
-                write_whole(target, checkpoint.files[name])
+                try:
+                    write_whole(target, checkpoint.files[name])
+                except PermissionError:  # Windows, while another program has it open
+                    log.warning("%s is in use, so it is not yet that of step %d.", target, checkpoint.step)
 
     def _never_began(self) -> bool:
         """It is empty, or a process died in it before the settings were written."""
         names = {path.name for path in self.path.iterdir()}
-        return not names or (_LOCK in names and names <= _BEFORE_BEGINNING)
+        return not names or (
+            _LOCK in names and all(name in (_LOCK, "run.json") or name.endswith(PARTIAL) for name in names)
+        )
 
     def _change_of_data(self, config: Config) -> str:
         old, new = ({"data": ", ".join(one.data), "dev": one.dev} for one in (self.config(), config))

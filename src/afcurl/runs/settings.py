@@ -1,6 +1,8 @@
 """Which settings make a run the run that it is, and the paths among them."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +10,12 @@ from afcurl.core.config import Config, override
 from afcurl.core.config.loading import flatten
 
 PLANNED_FROM = ("runtime.device", "runtime.memory_gb", "runtime.slots", "runtime.micro_batch_tokens")
+_FUNCTIONS = ("grader.function", "region.function")
 # These may change when a run is resumed. The data is compared by its content instead.
 _FREE = {
     *("steps", "save_every", "save_minutes", "keep_checkpoints", "data", "dev", "test", "log.tensorboard"),
     *("validation.patience", "validation.ship_best"),
-    *("runtime.timeout_seconds", "runtime.retries", "runtime.requests", *PLANNED_FROM),
+    *("runtime.timeout_seconds", "runtime.retries", "runtime.requests", "runtime.allow_changed_weights", *PLANNED_FROM),
 }
 
 
@@ -28,35 +31,53 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], form: str) -> li
 def with_absolute_paths(config: Config) -> Config:
     """So that the stored settings work from any folder."""
 
-    def absolute(name: str, exists: bool) -> str:
-        return str(Path(name).resolve()) if exists else name
+    def absolute(key: str, name: str) -> str:
+        is_path = Path(name).is_dir() if key == "model" else key in _FUNCTIONS or Path(name).is_file()
+        return str(Path(name).resolve()) if is_path else name
 
-    def function(name: str) -> str:
-        file, colon, function = name.rpartition(":")
-        return absolute(file, bool(file)) + colon + function
-
-    paths = {
-        "model": absolute(config.model, Path(config.model).is_dir()),
-        "data": [absolute(name, Path(name).is_file()) for name in config.data],
-        "dev": absolute(config.dev, Path(config.dev).is_file()),
-        "test": [absolute(name, Path(name).is_file()) for name in config.test],
-        "grader.function": function(config.grader.function),
-        "region.function": function(config.region.function),
-    }
-    return override(config, paths)
+    return _with_paths(config, absolute)
 
 
 def without_folders(config: Config) -> Config:
     """For what is published: a path can name a person or a customer."""
+    return _with_paths(config, lambda _, name: Path(name).name if Path(name).is_absolute() else name)
 
-    def short(name: str) -> str:
-        return Path(name).name if Path(name).is_absolute() else name
 
-    single = {
-        "model": config.model,
-        "dev": config.dev,
-        "grader.function": config.grader.function,
-        "region.function": config.region.function,
-    }
-    lists = {"data": list(map(short, config.data)), "test": list(map(short, config.test))}
-    return override(config, {key: short(name) for key, name in single.items()} | lists)
+def paths_from(run: Path, config: Config) -> dict[str, str]:
+    """The way from the run's folder to each of its paths."""
+    ways = {}
+
+    def note(_: str, name: str) -> str:
+        with suppress(ValueError):  # another drive
+            if Path(name).is_absolute():
+                ways[name] = Path(os.path.relpath(name, run.resolve())).as_posix()
+        return name
+
+    _with_paths(config, note)
+    return ways
+
+
+def moved_with(run: Path, config: Config, ways: Mapping[str, str]) -> Config:
+    """A path that is gone is looked for by the same way from where the run is now."""
+
+    def found(_: str, name: str) -> str:
+        is_moved = name in ways and not os.path.exists(name) and os.path.exists(run.resolve() / ways[name])  # noqa: PTH110
+        return str((run.resolve() / ways[name]).resolve()) if is_moved else name
+
+    return _with_paths(config, found)
+
+
+def is_gone(key: str, value: Any) -> bool:
+    """Whether the setting names a model or a function's file that is no longer there."""
+    name = str(value).rpartition(":")[0] if key in _FUNCTIONS else str(value) * (key == "model")
+    return Path(name).is_absolute() and not Path(name).exists()
+
+
+def _with_paths(config: Config, change: Callable[[str, str], str]) -> Config:
+    def changed(key: str, name: str) -> str:
+        file, colon, function = name.rpartition(":") if key in _FUNCTIONS else (name, "", "")
+        return (file and change(key, file)) + colon + function
+
+    flat = flatten(config.model_dump())
+    single = {key: changed(key, flat[key]) for key in ("model", "dev", *_FUNCTIONS)}
+    return override(config, single | {key: [changed(key, name) for name in flat[key]] for key in ("data", "test")})

@@ -49,14 +49,17 @@ def run_steps(
     chat = open_chat(config)
     problems, longest = _short_enough(splits.train, chat, config.prompt.max_tokens)
     sequences, plan = max(config.batch_size, len(splits.dev)), run.plan(config) if run else None
-    sampler = open_model(config, task, chat, sequences=sequences, prompt_tokens=longest, trains=True, stored_plan=plan)
+    files = group.files_from_leader(resumed.files if resumed else {})
+    sampler = open_model(
+        config, task, chat, sequences=sequences, prompt_tokens=longest, trains=True, adapter=files, stored_plan=plan
+    )
     stages, updater = make_stages(config, sampler, problems, group), make_updater(sampler.model, config.optimizer)
 
     first_state = {name: value for stage in stages for name, value in stage.first_state.items()}
     start = resumed or Checkpoint(0, first_state, updater.files())
     step, state = group.from_leader([start.step, start.state])
     state = first_state | state
-    updater.load(group.files_from_leader(start.files))
+    updater.load(files or group.files_from_leader(start.files))
     if run:
         counts = Counter(problem.answer for problem in problems) if splits.labels else {}
         run.begin(config, splits.fingerprint, splits.labels, counts, sampler.model.plan)
@@ -97,7 +100,7 @@ def make_updater(model: LoadedModel, settings: Optimizer) -> Updater:
 
 def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[list[Problem], int]:
     """With the tokens of the longest."""
-    lengths = chat.prompt_lengths([problem.prompt for problem in problems])
+    lengths = chat.prompt_lengths(problems)
     kept = [problem for problem, length in zip(problems, lengths, strict=True) if length <= most]
     if not kept:
         raise AfcurlError(f"Every training prompt is over prompt.max_tokens ({most}). Raise it.")

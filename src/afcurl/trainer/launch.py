@@ -76,6 +76,7 @@ def _train(
             log.info("Resuming after step %d.", step)
         run_steps(config, task, splits, run, resumed, owed, group, progress)
     elif run:
+        run.keep_paths(config)
         log.info("%s is already finished, at step %d.", run.path, step)
     validations = list(run.records("validation")) if run else []
     before, after = (validations[0], validations[-1]) if validations else (None, None)

@@ -61,7 +61,7 @@ class Updater:
 
     def gradient(self, batch: Batch, seed: int) -> Tensor:
         """That of this process's share of a batch, flat, with the share's totals at its end. Shares add up."""
-        for scale in _FP16_LOSS_SCALES if self._policy.model.dtype == torch.float16 else (1.0,):
+        for scale in _FP16_LOSS_SCALES if self._policy.dtype == torch.float16 else (1.0,):
             if (flat := self._scaled_gradient(batch, seed, scale)).isfinite().all():
                 break
         return flat

@@ -1,5 +1,6 @@
 """From a recipe or a TOML file, and overrides, to a Config."""
 
+import reprlib
 import tomllib
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +20,7 @@ _RECIPES = files("afcurl.core.config") / "recipes"
 _FREE_TABLE = "prompt.template_args."  # its keys belong to the model's template
 _OPTION_KEYS = {"max_new_tokens": "sampling.max_new_tokens", "target": "columns.target"}
 _LISTS_OF_WORDS = ("columns.use", "columns.drop", "columns.names", "grader.choices")  # which need no brackets
-_MAX_BYTES = 1_000_000
+_MAX_BYTES, _MAX_DEPTH = 1_000_000, 8
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -27,6 +28,8 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in table.items():
         key = prefix + name
+        if key.count(".") > _MAX_DEPTH:
+            raise AfcurlError(f"The setting '{key:.60}' is nested too deeply.")
         if not key.lower().startswith(_FREE_TABLE):
             key = key.strip().lower().replace("-", "_")
         for own, leaf in (flatten(value, key + ".") if isinstance(value, Mapping) else {key: value}).items():
@@ -81,7 +84,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, raw = (part.strip() for part in text.partition("="))
     if not equals:
         raise AfcurlError(f"--set takes KEY=VALUE, such as optimizer.lr=1e-4, but was given '{text}'.")
-    with suppress(tomllib.TOMLDecodeError):
+    with suppress(ValueError, RecursionError):
         value = tomllib.loads(f"value = {raw}")["value"]
         if isinstance(value, str) or not isinstance(_DEFAULTS.get(key), str):
             return key, value
@@ -108,8 +111,10 @@ def _chain(source: str, run_format: int | None) -> dict[str, dict[str, Any]]:
     text = _recipe_text(source, run_format) if is_recipe else read_text(Path(source))
     try:
         table = flatten(tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise AfcurlError(f"{source} cannot be read as TOML: {error}") from error
+    except RecursionError as error:
+        raise AfcurlError(f"{source} is nested too deeply to be a recipe.") from error
     if not table:
         raise AfcurlError(f"{source} holds no settings. To train without any, name the recipe 'default'.")
     parent = table.pop("extends", None if is_recipe else "default")
@@ -164,5 +169,5 @@ def _complaints(error: ValidationError) -> Iterator[str]:
     for fault in error.errors():
         key = ".".join(part for part in fault["loc"][:3] if isinstance(part, str))
         why = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        value = "" if isinstance(fault["input"], dict) else f" cannot be {fault['input']!r:.80}"
+        value = "" if isinstance(fault["input"], dict) else f" cannot be {reprlib.repr(fault['input'])}"
         yield f"The setting {key}{value}: {why}."

@@ -4,6 +4,7 @@ The defaults are the paper's, so a stored run that lacks a newer key is unchange
 """
 
 import re
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -23,6 +24,21 @@ def _as_typed(text: str) -> str:
     if re.search("[\b\f]", text):
         raise ValueError(r"between double quotes TOML reads \b and \f as control characters, so use single quotes")
     return text
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name.strip() or "utf-8")
+    except (LookupError, ValueError):
+        raise ValueError("it must be an encoding, such as cp1252, cp1251, gbk or shift_jis") from None
+    return name.strip()
+
+
+def _as_day(value: Any) -> str:
+    try:
+        return date.fromisoformat(str(value).strip()).isoformat()
+    except ValueError:
+        raise ValueError("it must be a day such as 2025-01-31") from None
 
 
 def _known_device(name: str) -> str:
@@ -135,6 +151,7 @@ class Runtime(Section):
     slots: Positive = _setting(32, "The most completions sampled at once.")
     micro_batch_tokens: Positive = _setting(1024, "The most tokens in one pass of the update. A sample is never split.")
     trust_remote_code: bool = _setting(False, "Let a model run code of its own.")
+    allow_changed_weights: bool = _setting(False, "Use a run although its base's weights are not those it trained on.")
     timeout_seconds: Annotated[Real, Field(ge=0.1, le=1e6)] = _setting(
         600.0, "The longest wait for another process of a job, or for one request to a server."
     )
@@ -151,6 +168,9 @@ class Prompt(Section):
     max_tokens: Positive = _setting(384, "Training skips longer prompts.")
     template_args: dict[str, bool | int | float | str] = _setting(
         {}, "Arguments of the chat template, each set as prompt.template_args.NAME, such as enable_thinking."
+    )
+    date: Annotated[str, BeforeValidator(_as_day)] = _setting(
+        "2024-07-26", "The day that a chat template writes as today's, so that no prompt changes at midnight."
     )
 
 
@@ -172,7 +192,9 @@ class Curriculum(Section):
 
 class Columns(Section):
     prompt: Text = _setting(
-        "", "The question's column, or a template such as 'Heat {heat:.1f}'. Empty finds it by name."
+        "",
+        "The question's column, or a template such as 'Heat {heat:.1f}'. Empty finds it by name. "
+        "In a file without a header, columns are 1, 2 and so on.",
     )
     answer: Text = _setting("", "The gold's column. Empty finds it by name.")
     target: Text = _setting("", "A table's column to predict. The question is written from the other columns.")
@@ -183,6 +205,19 @@ class Columns(Section):
     decimal: Literal["", ".", ","] = _setting(
         "", "The file's decimal mark, a point or a comma, where its numbers leave that in doubt."
     )
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = _setting(
+        "", "That of a text file which is not UTF-8 or UTF-16, such as cp1252."
+    )
+    option_by: Annotated[Literal["auto", "letter", "text", "index0", "index1"], _FOLDED] = _setting(
+        "auto", "How a gold names its option: by letter, by text, or by a number from 0 (index0) or from 1 (index1)."
+    )
+    rules: Annotated[Whole, Field(ge=1, le=2)] = _setting(
+        2, "1 reads files as a run of format 1 did, without their options and system turns. Such a run keeps it."
+    )
+
+    @property
+    def reads_all(self) -> bool:
+        return self.rules > 1
 
 
 class Region(Section):

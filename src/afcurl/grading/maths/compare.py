@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from afcurl.grading.maths.child import same_by_algebra
+from afcurl.grading.maths.literals import is_literal, same_literal, spelling
 from afcurl.grading.maths.notation import normalise, squeezed
-from afcurl.grading.maths.quantity import read_quantity, read_units
+from afcurl.grading.maths.quantity import read_quantity
+from afcurl.grading.maths.units import Unit, read_unit
 
 MAX_CHARACTERS = 12_000
+MAX_DEPTH = 100
 SECONDS = 5.0
 
+_UNIT_CHARACTERS = 200
 _VARIABLE = r"(?:[a-zA-Z]|\\(?!pi\b|infty\b)[a-zA-Z]+)(?: ?_\{[^{}]*\})?"
 _NAME = re.compile(
     rf"(?:{_VARIABLE}|\\angle ?[A-Z]+|[A-Z]{{2,4}}|[a-zA-Z][a-z]{{2,}}(?: [a-zA-Z]+)*)(?: ?\([^()]*\))?|\([a-z, ]+\)"
@@ -22,12 +27,18 @@ _ORDER = r"(\\le\b|\\ge\b|<|>)"
 def equal(answer: str, gold: str) -> bool:
     if answer.strip() == gold.strip():
         return bool(gold.strip())
-    if max(len(answer), len(gold)) > MAX_CHARACTERS:
+    if is_too_large(answer) or is_too_large(gold):
         return False
     try:
         return _Comparison().whole(normalise(answer), normalise(gold))
     except RecursionError:
         return False
+
+
+def is_too_large(text: str) -> bool:
+    """To be read in time."""
+    depths = accumulate(1 if bracket in "([{" else -1 for bracket in re.findall(r"[(\[{}\])]", text))
+    return len(text) > MAX_CHARACTERS or any(depth > MAX_DEPTH for depth in depths)
 
 
 def list_items(text: str) -> list[str]:
@@ -56,6 +67,8 @@ class _Comparison:
     def whole(self, answer: str, gold: str) -> bool:
         if answer == gold or not answer:
             return bool(answer)
+        if is_literal(gold) and same_literal(answer, gold):  # whole, as a date or a phrase may hold a comma
+            return True
         given, wanted = _as_intervals(answer), _as_intervals(gold)
         if given and wanted and _paired(given, wanted, self._item):
             return True
@@ -93,16 +106,18 @@ class _Comparison:
         values = given[1:] if named[0] else given
         if "\\approx" in answer and len(values) == 2:
             return self._approximately(*values) and any(self.whole(value, wanted[-1]) for value in values)
+        if len(values) > 1:  # in working, a dash is a minus
+            values = [re.sub(r"(?<=\d)-(?=\d)", " - ", value) for value in values]
         return all(self.whole(value, wanted[-1]) for value in values)
 
     def _value(self, answer: str, gold: str) -> bool:
         given, wanted = read_quantity(answer), read_quantity(gold)
         if given and wanted:
-            return given.equals(wanted)
-        if any(_is_words(text) for text in (answer, gold)):
-            return _word(answer) == _word(gold)
+            return same_literal(answer, gold) if is_literal(gold) else given.equals(wanted)
         if any(re.fullmatch(r"\(?[A-Z]\)?", text) for text in (answer, gold)):
             return _option(answer) == _option(gold)
+        if any(is_words(text) for text in (answer, gold)):
+            return _word(answer) == _word(gold)
         inside = _bracketed(answer), _bracketed(gold)
         if inside[0] and inside[1]:
             brackets = {inside[0][0], inside[1][0]}
@@ -122,11 +137,15 @@ class _Comparison:
         if bases[0] and bases[1]:
             return bases[0][1] == bases[1][1] and len({bases[0][2], bases[1][2]} - {None}) <= 1
         if re.search(r"\d:\d\d|\d ?_", f"{answer} {gold}"):  # a time or a base, which the parser would misread
-            return _word(answer).replace(".", "") == _word(gold).replace(".", "")
-        return self._algebra(_without_unit(answer), _without_unit(gold))
+            return spelling(re.sub(r"\.(?!\d)", "", answer)) == spelling(re.sub(r"\.(?!\d)", "", gold))
+        (given_value, unit), (wanted_value, wanted_unit) = _with_unit(answer), _with_unit(gold)
+        are_ratios = all(re.fullmatch(r"[\d.]+ ?: ?[\d.]+", text) for text in (answer, gold))  # 2:1 may be a score
+        if are_ratios or _is_literal(gold, wanted_value, True) or _is_literal(answer, given_value, False):
+            return same_literal(answer, gold)
+        return unit.agrees_with(wanted_unit) and self._algebra(given_value, wanted_value)
 
     def _approximately(self, exact: str, rounded: str) -> bool:
-        return self._algebra(_without_unit(exact), _without_unit(rounded), tolerance=0.01)
+        return self._algebra(_with_unit(exact)[0], _with_unit(rounded)[0], tolerance=0.01)
 
     def _algebra(self, answer: str, gold: str, tolerance: float = 0.0) -> bool:
         if squeezed(answer) == squeezed(gold):
@@ -225,7 +244,7 @@ def _as_interval(text: str) -> str | None:
     return f"{'(' if parts[1] == '<' else '['}{parts[0]}, {parts[4]}{')' if parts[3] == '<' else ']'}"
 
 
-def _is_words(text: str) -> bool:
+def is_words(text: str) -> bool:
     """Words must not reach the parser, where "east" and "seat" are one product."""
     return bool(_WORDS.fullmatch(text)) and (
         not text.isascii() or any(len(word) > 2 and word not in "abcd xyz" for word in text.split()) or len(text) == 2
@@ -236,16 +255,24 @@ def _word(text: str) -> str:
     return text.casefold().replace(" ", "").strip("()")
 
 
+def _is_literal(text: str, without_unit: str, is_gold: bool) -> bool:
+    """A unit's word does not make a phrase of "2x+1 apples"."""
+    return is_literal(text, is_gold) and (text == without_unit or not re.search(r"[()/]", without_unit))
+
+
 def _option(text: str) -> str:
-    """The letter of "(D)", "D)" or "(D) 12"."""
-    option = re.fullmatch(r"\(?([A-Z])\)?|\(([A-Z])\) [^()A-Z]*", text)
-    return option[1] or option[2] if option else text
-
-
-def _without_unit(text: str) -> str:
-    """An expression without the unit or the per cent sign after it."""
-    tail = re.search(r"(?<!\\[a-z])(?: (?=[a-zA-Z]{2})[^\d=+]*(?:\^\{\d\})?|°|%)$", text)
-    if tail and tail[0] != "%" and read_units(tail[0]) is None:
+    """The letter of "(D)", "d", "D) 12" or "(D) \\frac{1}{2}". Words after it may say anything, so it is then none."""
+    option = re.fullmatch(r"\(?([A-Za-h])\)?|\(?([A-Z])[).:] ?(?=.*[\d\\])((?:[^A-Z]|(?<=[a-z])[A-Z])+)", text)
+    if not option or (option[3] and len(list_items(option[3])) > 1):
         return text
-    keeps_degrees = tail and tail[0] == "°" and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", text)
-    return text[: tail.start()] if tail and not keeps_degrees else text
+    return (option[1] or option[2]).upper()
+
+
+def _with_unit(text: str) -> tuple[str, Unit]:
+    """An expression, and the unit or the per cent sign after it."""
+    ending = text[-_UNIT_CHARACTERS:]
+    tail = re.search(r"(?<!\\[a-z])(?: (?=[a-zA-Z]{2})[^\d=+]*(?:\^\{\d\})?|°|%)$", ending)
+    unit = tail and read_unit(" percent" if tail[0] == "%" else tail[0])
+    if not tail or not unit or (tail[0] == "°" and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", text)):
+        return text, Unit()
+    return text.removesuffix(tail[0]), unit

@@ -4,7 +4,7 @@ import re
 
 from afcurl.core.types import Problem
 from afcurl.grading.grader import Grader
-from afcurl.grading.maths.compare import MAX_CHARACTERS, equal, list_items
+from afcurl.grading.maths.compare import equal, is_too_large, list_items
 from afcurl.grading.maths.notation import normalise
 from afcurl.grading.maths.quantity import read_quantity
 
@@ -24,7 +24,7 @@ class MathGrader(Grader):
 
     def fits(self, answer: str, problem: Problem) -> bool:
         """As many values as the gold has, each a plain number if the gold's are, and no working."""
-        if max(len(answer), len(problem.answer)) > MAX_CHARACTERS:
+        if is_too_large(answer) or is_too_large(problem.answer):
             return answer == problem.answer
         given, wanted = list_items(normalise(answer)), list_items(normalise(problem.answer))
         if all(map(read_quantity, wanted)):

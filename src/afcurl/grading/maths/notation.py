@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from afcurl.grading.boxes import brace_pairs
+from afcurl.grading.maths.units import SCALES
 
 _FONT = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf|tt)|mbox|boldsymbol|boxed|fbox|bm)\s*\{")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
@@ -22,6 +23,13 @@ _SYMBOLS = str.maketrans(
 _UPRIGHT = re.compile(r"(?<=[^_{=])\\(?:text|mathrm|mbox) ?\{[ ~]*([msghLNJWVK])\}(?=[ .$]*(?:$|[/^]|\\cdot|\\,))")
 _UNIT_NAMES = {"m": "meter", "s": "second", "g": "gram", "h": "hour", "L": "liter", "K": "kelvin"}
 _UNIT_NAMES |= {"N": "newton", "J": "joule", "W": "watt", "V": "volt"}
+_CURRENCIES = {"\\$": "dollar", "\\textdollar": "dollar", "£": "gbp", "\\pounds": "gbp", "\\textsterling": "gbp"}
+_CURRENCIES |= {"€": "euro", "\\euro": "euro", "¥": "yen", "₹": "rupee", "Rs.": "rupee", "Rs": "rupee"}
+_CURRENCIES |= {"₩": "won", "₽": "rouble", "USD": "dollar", "EUR": "euro", "GBP": "gbp"}
+_SIGN = "|".join(map(re.escape, _CURRENCIES))
+_AMOUNT = rf"-?[\d.](?:[\d.]|,(?=\d))*+(?: ?(?i:{'|'.join(SCALES)})s?\b)?"
+# Where a price ends an answer, its sign becomes a unit. Inside a sum it is dropped.
+_PRICE = rf"(?<![a-zA-Z])({_SIGN}) ?({_AMOUNT})(?= *(?:$|[,;$]|/? ?[a-z]))|(?<=\d) ?({_SIGN})(?= *(?:$|[,;$]))"
 _FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|exp|ln|log"
 _ARGUMENT = r"\s*(\{[^{}]*\}|\\[a-zA-Z]+|[^\s{}\\])"
 
@@ -33,6 +41,8 @@ _REWRITES = [
         (r"(?<=\d)(?:\{,\}|,\\!)\s*(?=\d)", ","),
         (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle)(?![a-zA-Z])|\\!", ""),
         (r"\\(?:q?quad(?![a-zA-Z])|[ ,;:])|~", " "),
+        (r"\s+", " "),
+        (_PRICE, lambda m: f"{m[2] or ''} {_CURRENCIES[m[1] or m[3]]}"),
         (r"\\?\$|\\[()\[\]]|\\(?:pounds|euro|textdollar|textsterling)(?![a-zA-Z])|[£€¥₹₩₽]", ""),
         (r"\*\*(.+)\*\*\.?$(?<![\d)]\*\*)|^\*\*(.+)\*\*\.?$", lambda m: m[1] or m[2]),
         (r"\x00", r"\\\\"),
@@ -93,7 +103,11 @@ def without_fonts(text: str) -> str:
 
 
 def normalise(text: str) -> str:
+    if "\\begin" not in text:  # a backslash that was escaped once too often. In a matrix it ends a row.
+        text = re.sub(r"\\\\(?=[a-zA-Z]{2}|[%$])", r"\\", text)
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺]+", lambda power: f"^{{{power[0].translate(_SUPERSCRIPTS)}}}", text)
+    if not re.search(r"\$(?! ?-?\.?\d)", text):  # none of them closes a formula
+        text = re.sub(r"(?<!\\)\$", r"\\$", text)
     text = re.sub("[₀-₉]+", lambda index: f"_{{{index[0]}}}", text)
     text = re.sub("[¼-¾⅐-⅞]", lambda part: "\\frac{{{}}}{{{}}}".format(*_nfkc(part[0]).split("⁄")), text)
     text = re.sub(r"(?<=\d)\\text\{K\}", "K", text)  # as likely thousands as kelvins
@@ -103,9 +117,10 @@ def normalise(text: str) -> str:
         text = pattern.sub(replacement, text)  # type: ignore[call-overload]
     for opening in ("\\sqrt", "\\sqrt[3]", "^"):
         text = _brace_argument(text, opening)
-    while brace_pairs(text).get(0) == len(text) - 1:
-        text = text[1:-1].strip()
-    return text
+    pairs, start, end = brace_pairs(text), 0, len(text)
+    while pairs.get(start) == end - 1:
+        start, end = start + 1 + (text[start + 1] == " "), end - 1 - (text[end - 2] == " ")
+    return text[start:end]
 
 
 def squeezed(text: str) -> str:

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+from afcurl.grading.maths.units import SCALES, Unit, read_unit
+
 RELATIVE_TOLERANCE = Fraction(1, 10**6)
 _FLOAT_DIGITS = 15
 
@@ -22,30 +24,6 @@ _FORMS = [
         rf"(?P<decimal>{_DECIMAL})",
     )
 ]
-_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7}
-_SCALES |= {"billion": 10**9, "bn": 10**9, "trillion": 10**12, "quadrillion": 10**15}
-
-# The first spelling names the unit. Symbols of one letter keep their case.
-_UNITS = {
-    spelling: spellings.split()[0]
-    for spellings in [
-        *("mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre", "nm"),
-        *("in inch inches", "ft foot feet", "yd yard", "mi mile", "mg milligram", "g gram", "kg kilogram"),
-        *("lb pound", "oz ounce", "ml milliliter millilitre", "L l liter litre", "gal gallon", "ms millisecond"),
-        *("s sec second", "min minute", "h hr hour", "day", "week", "month", "yr year", "am", "pm", "mph"),
-        *("dollar usd", "cent ¢", "euro eur", "° degree deg", "rad radian", "K kelvin", "C celsius", "F fahrenheit"),
-        *("N newton", "J joule", "W watt", "V volt", "A amp ampere", "hz hertz", "pa pascal", "ev", "sq"),
-    ]
-    for spelling in spellings.split()
-}
-# Words that change or blur the number before them, and so are no unit.
-_NOT_UNITS = re.compile(
-    r"(?:or|and|not|no|plus|minus|negative|least|most|over|under|above|below|than|maybe|perhaps|possibly|wrong"
-    r"|incorrect|false|factorial|root|power|choose|mod|divided|halved|halves|half|third|twice|doubled?|tripled?"
-    r"|one|two|three|five|eight|nine|(?:four|six|seven|ten|hundred|thousand|\w*illion)(?:th)?|fifth|eighth|ninth)s?"
-)
-_PREFIXED = re.compile(r"[TGMkcmunp](?:m|g|s|J|W|Wh|V|A|N|Hz|Pa|eV|mol|B|F|C|T)")
-_WORD = re.compile(r"([^\W\d_]+|[°¢])(?: ?\^ ?\{ ?-?[1-4] ?\})?")
 
 
 @dataclass(frozen=True)
@@ -53,20 +31,20 @@ class Quantity:
     value: Fraction
     last_place: Fraction | None = None  # of a decimal that may have been rounded
     percent: bool = False
-    units: frozenset[str] = frozenset()
+    unit: Unit = Unit()  # noqa: RUF009 (immutable)
 
     def has_unit_of(self, other: "Quantity") -> bool:
-        """A unit may be left out, but it may not be another."""
-        return self.units <= other.units or other.units <= self.units
+        if self.percent != other.percent and (other if self.percent else self).unit.words:
+            return False
+        return self.unit.agrees_with(other.unit)
 
     def equals(self, other: "Quantity") -> bool:
-        if not self.has_unit_of(other):
-            return False
         # 12.5% is both 12.5, to a question that asks for a percentage, and 0.125.
         readings = [(self, other)]
         if self.percent != other.percent:
             readings.append((self._as_share(), other._as_share()))
-        return any(a.value == b.value or a.rounds(b.value) or b.rounds(a.value) for a, b in readings)
+        same = any(a.value == b.value or a.rounds(b.value) or b.rounds(a.value) for a, b in readings)
+        return same and self.has_unit_of(other)
 
     def rounds(self, exact: Fraction) -> bool:
         """Whether this is `exact`, rounded or cut short by no more than the tolerance."""
@@ -79,7 +57,7 @@ class Quantity:
 
 def read_quantity(text: str) -> Quantity | None:
     """The number that normalised `text` is, or None if it is anything more."""
-    sign, text = re.fullmatch(r" ?([-+]?) ?(?:(?:USD|EUR|GBP|Rs\.?) ?)?(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
+    sign, text = re.fullmatch(r" ?([-+]?) ?(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
     match = next(filter(None, (form.match(text) for form in _FORMS)), None)
     if match is None:
         return None
@@ -90,37 +68,13 @@ def read_quantity(text: str) -> Quantity | None:
     rest = text[match.end() :]
     if "top" in match.groupdict() and re.match(r" ?[a-zA-Z]\b", rest):
         return None  # a fraction of a variable
-    while (word := re.match(r" ?([a-zA-Z]+?)s?\b", rest)) and word[1].lower() in _SCALES:
-        value, last_place, rest = value * _SCALES[word[1].lower()], None, rest[word.end() :]
+    while (word := re.match(r" ?([a-zA-Z]+?)s?\b", rest)) and word[1].lower() in SCALES:
+        value, last_place, rest = value * SCALES[word[1].lower()], None, rest[word.end() :]
     percent = re.match(r" ?(?:%|per ?cent\b)", rest)
-    units = read_units(rest[percent.end() :] if percent else rest)
-    if units is None:
+    unit = read_unit(rest[percent.end() :] if percent else rest)
+    if unit is None:
         return None
-    return Quantity(-value if sign == "-" else value, last_place, bool(percent), units)
-
-
-def read_units(text: str) -> frozenset[str] | None:
-    """The known units in `text`, or None unless all of it is a unit or the name of what is counted."""
-    text = re.sub(r"(?i)\b([ap])\.m\b", r"\1m", text)
-    text = re.sub(r"(?<=[a-zA-Z}]) ?\\cdot(?= ?[a-zA-Z])", " ", text)
-    text = re.sub(r"(?:\\mu|μ) ?", " u", re.sub(r"\\Omega|Ω", " ohm", text)).replace(" umeter", " um")
-    if _WORD.sub("", text).strip(" /().-") or text.rstrip().endswith(("/", "-")):
-        return None
-    words = _WORD.findall(text)
-    if (text.strip() and not words) or re.match(r" ?[/\\-]|[a-zA-Z](?![a-zA-Z/])", text):
-        return None  # 5m, without a space, is a product
-    units = set()
-    for place, written in enumerate(words):
-        word = written if len(written) == 1 else written.lower()
-        if known := _UNITS.get(word) or (len(word) > 2 and _UNITS.get(word.removesuffix("s"))):
-            units.add(known)
-        elif _PREFIXED.fullmatch(written):
-            units.add(written)
-        elif _NOT_UNITS.fullmatch(word) or word in _SCALES:
-            return None
-        elif place == 0 and (text[0] != " " or len(word) < 3 or word in ("squared", "cubed")):
-            return None  # variables, or a power of the number
-    return frozenset(units - {"sq"})
+    return Quantity(-value if sign == "-" else value, last_place, bool(percent), unit)
 
 
 def _value(parts: dict[str, str | None]) -> tuple[Fraction, Fraction | None]:

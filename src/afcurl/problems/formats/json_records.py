@@ -1,14 +1,15 @@
 """JSON and JSON Lines."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from afcurl.core.errors import AfcurlError
-from afcurl.core.files import read_text
 from afcurl.problems.formats import rows
-from afcurl.problems.formats.rows import Row
+from afcurl.problems.formats.rows import Reread, Row
+from afcurl.problems.formats.text import text_lines
 
 
 class Numeral(str):
@@ -19,15 +20,19 @@ def _parse(text: str) -> Any:
     return json.loads(text, parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None, strict=False)
 
 
-def read_json(path: Path) -> list[Row]:
+def read_json(path: Path, encoding: str) -> Iterable[Row]:
     """One document or one per line, whatever the suffix."""
-    text = read_text(path)
+    by_line = Reread(lambda: _json_lines(path, text_lines(path, encoding)))
+    start = [line.lstrip("\ufeff \t") for line in islice(filter(str.strip, text_lines(path, encoding)), 2)]
+    if len(start) == 2 and start[0].startswith("{") and not next(iter(by_line)).fault:
+        return by_line
+    text = "".join(text_lines(path, encoding))
     try:
         document = _parse(text)
     except RecursionError as error:
         raise AfcurlError(f"{path} is nested too deeply to be a table of problems.") from error
     except json.JSONDecodeError as error:
-        lines = list(_json_lines(path, text))
+        lines = list(by_line)
         is_one_document = text.lstrip().startswith("[") or all(row.fault for row in lines)
         if lines and is_one_document:
             raise AfcurlError(f"{path}, line {error.lineno} is not valid JSON: {error.msg}.") from error
@@ -44,13 +49,14 @@ def read_json(path: Path) -> list[Row]:
 
 
 def _tables_in(document: dict[str, Any]) -> list[list[Any]]:
-    """The lists of records that an object wraps. A list of chat messages is a field, not a table."""
+    """The lists of records that an object wraps. A list of chat messages or of options is a field, not a table."""
     lists = [value for value in document.values() if isinstance(value, list) and value]
-    return [value for value in lists if isinstance(value[0], dict) and not {"role", "from"} & value[0].keys()]
+    lists = [value for value in lists if isinstance(value[0], dict) and not {"role", "from"} & value[0].keys()]
+    return [value for value in lists if not any(value is document.get(name) for name in ("choices", "options"))]
 
 
-def _json_lines(path: Path, text: str) -> Iterator[Row]:
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+def _json_lines(path: Path, lines: Iterable[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
         if line := line.strip().lstrip("\ufeff").removesuffix(","):
             origin = f"{path}, line {number}"
             try:

@@ -1,6 +1,6 @@
 """A file of any supported kind, as rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from afcurl.core.config.schema import Columns
@@ -10,22 +10,27 @@ from afcurl.problems.formats.delimited import read_delimited
 from afcurl.problems.formats.json_records import read_json
 from afcurl.problems.formats.parquet import read_parquet
 from afcurl.problems.formats.rows import Row, Wanted
+from afcurl.problems.formats.text import PACKED, check_unpacked_size
 from afcurl.problems.formats.workbook import read_workbook
 
-Reader = Callable[[Path, Wanted, Columns], list[Row]]
+Reader = Callable[[Path, Wanted, Columns], Iterable[Row]]
 
 READERS: dict[tuple[str, ...], Reader] = {
-    (".csv", ".tsv", ".tab", ".txt"): lambda path, wanted, columns: read_delimited(path, wanted, columns.decimal),
-    (".xlsx", ".xlsm"): lambda path, wanted, columns: read_workbook(path, wanted, columns.sheet),
-    (".json", ".jsonl", ".ndjson"): lambda path, *_: read_json(path),
-    (".parquet",): lambda path, *_: read_parquet(path),
+    (".csv", ".tsv", ".tab", ".txt"): read_delimited,
+    (".xlsx", ".xlsm"): read_workbook,
+    (".json", ".jsonl", ".ndjson"): lambda path, _, columns: read_json(path, columns.encoding),
+    (".parquet",): lambda path, _, columns: read_parquet(path, columns),
 }
-SUFFIXES = tuple(suffix for suffixes in READERS for suffix in suffixes)
+_PLAIN = tuple(suffix for suffixes in READERS for suffix in suffixes)
+SUFFIXES = (*_PLAIN, *(suffix + PACKED for suffix in _PLAIN if not suffix.startswith((".xls", ".parquet"))))
 
 
-def read_file(path: Path, wanted: Wanted, columns: Columns) -> list[Row]:
+def read_file(path: Path, wanted: Wanted, columns: Columns) -> Iterable[Row]:
+    """The rows can be passed over more than once."""
     rows.check_size(path, path.stat().st_size)
-    for suffixes, read in READERS.items():
-        if path.suffix.lower() in suffixes:
-            return read(path, wanted, columns)
-    raise AfcurlError(f"{path} is not a kind of file that can be read. Save it as one of {', '.join(SUFFIXES)}.")
+    if not (name := path.name.lower()).endswith(SUFFIXES):
+        raise AfcurlError(f"{path} is not a kind of file that can be read. Save it as one of {', '.join(_PLAIN)}.")
+    if name.endswith(PACKED):
+        check_unpacked_size(path)
+    read = next(read for suffixes, read in READERS.items() if name.removesuffix(PACKED).endswith(suffixes))
+    return read(path, wanted, columns)

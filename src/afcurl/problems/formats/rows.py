@@ -1,15 +1,27 @@
 """What every reader gives: rows of named values, each with its place in the file."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
+from afcurl.core.numbers import as_number
+
+log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 500_000_000
 MAX_FIELD_CHARACTERS = 200_000
 HEADER_ROWS = 50  # how far down a header is looked for
+SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NV|[A-ZÀ-Ý¡¿/0]{3,}[!?])|Err:5\d\d")
+
+_SUMMING_UP = re.compile(
+    r"(?i)(?:(?P<part>grand|sub)[ -]?)?(?:totals?|sum|average|mean|summe|gesamt|totale|totaal|итого|合计|合計) ?:?"
+)
+_SKIPS_SHOWN = 10
 
 
 class Row(NamedTuple):
@@ -27,6 +39,16 @@ class Unusable(NamedTuple):
     shown: str | None = None
 
 
+@dataclass(frozen=True)
+class Reread:
+    """Rows that are read anew on each pass, as a large file's would not fit in memory."""
+
+    read: Callable[[], Iterator[Row]]
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.read()
+
+
 # Takes folded column names. Gives those that it would use, or nothing if the names are no header.
 Wanted = Callable[[Sequence[str]], Sequence[str]]
 
@@ -39,9 +61,18 @@ def fold_name(name: object) -> str:
 
 def check_size(name: object, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise AfcurlError(
-            f"{name} holds {size / 1e6:,.0f} MB, over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it."
-        )
+        raise AfcurlError(f"{name} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
+
+
+def warn_of_skipped(what: str, reasons: Sequence[str]) -> None:
+    for reason in reasons[:_SKIPS_SHOWN]:
+        log.warning("%s %s.", what, reason)
+    if len(reasons) > _SKIPS_SHOWN:
+        log.warning("%s %d more rows.", what, len(reasons) - _SKIPS_SHOWN)
+
+
+def warn_of_no_header(name: object) -> None:
+    log.warning("Columns are named by number, so %s is read without a header. Every line is a row.", name)
 
 
 def record(origin: str, value: Any) -> Row:
@@ -56,7 +87,16 @@ def record(origin: str, value: Any) -> Row:
 
 def find_header(lines: Sequence[Sequence[Any]], wanted: Wanted) -> int | None:
     """The first line that names the wanted columns. Titles and notes may stand above it."""
-    return next((number for number, cells in enumerate(lines) if wanted(_names(cells))), None)
+    for number, cells in enumerate(lines):
+        # Where columns are named by position, a row of data may hold those numbers.
+        if (used := wanted(_names(cells))) and not (number and all(map(str.isdecimal, used))):
+            return number
+    return None
+
+
+def numbered_header(lines: Sequence[Sequence[Any]]) -> list[str]:
+    """For a file that has none."""
+    return [str(number) for number in range(1, max(map(len, lines), default=0) + 1)]
 
 
 def likeliest_header(lines: Sequence[Sequence[Any]]) -> int:
@@ -65,24 +105,55 @@ def likeliest_header(lines: Sequence[Sequence[Any]]) -> int:
     return widths.index(max(widths)) if widths else 0
 
 
-def under_header(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted) -> Iterator[Row]:
+def under_header(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted, columns: Columns) -> Iterator[Row]:
     """The rows of a grid whose first line is its header."""
+    return _with_totals_marked(_named(lines, wanted)) if columns.reads_all else _named(lines, wanted)
+
+
+def _named(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted) -> Iterator[Row]:
     lines = iter(lines)
     origin, header = next(lines, ("", ()))
     names = _names(header)
     while names and not names[-1]:
         names.pop()
-    named = header[: len(names)]
+    named, empty = tuple(header[: len(names)]), dict.fromkeys(names)
     for name in wanted(names):
         if names.count(name) > 1:
             raise AfcurlError(f"{origin} has two columns named '{name}'. Rename one.")
+    is_numbered = names == numbered_header([names])
     for origin, cells in lines:
-        if all(map(_is_empty, cells)) or (cells[0] == header[0] and _names(cells)[: len(names)] == names):
+        if all(map(_is_empty, cells)):
             continue
-        values = dict.fromkeys(names) | dict(zip(names, cells, strict=False))
-        spills = not all(map(_is_empty, cells[len(names) :]))
+        if cells[0] == header[0] and not is_numbered and _names(cells)[: len(names)] == names:
+            continue
+        spills = len(cells) > len(names) and not all(map(_is_empty, cells[len(names) :]))
         fault = "it has more cells than the header (is a separator unquoted?)" if spills else ""
-        yield Row(origin, values, fault, named, cells)
+        yield Row(origin, empty | dict(zip(names, cells, strict=False)), fault, named, cells)
+
+
+def _with_totals_marked(rows: Iterable[Row]) -> Iterator[Row]:
+    """A row such as "Total, 9" at the end. A word that also begins an earlier row, such as "average", is data."""
+    held: list[tuple[str, Row]] = []
+    earlier: set[str] = set()
+    for row in rows:
+        first, *rest = (str(cell).strip() for cell in row.cells if not _is_empty(cell))
+        word = _SUMMING_UP.fullmatch(first)
+        is_new = word and (word["part"] or first.casefold() not in earlier)
+        if is_new and all(as_number(re.sub(r"[%$€£ ,]", "", cell)) is not None for cell in rest):
+            held.append((first.casefold(), row))
+            continue
+        for text, before in held:
+            earlier.add(text)
+            yield _as_total(before) if text.startswith(("grand", "sub")) else before
+        held.clear()
+        if word:
+            earlier.add(first.casefold())
+        yield row
+    yield from (_as_total(row) for _, row in held)
+
+
+def _as_total(row: Row) -> Row:
+    return row._replace(fault="it sums up the rows above")
 
 
 def _names(cells: Sequence[Any]) -> list[str]:

@@ -4,16 +4,17 @@ import datetime
 import re
 import warnings
 import zipfile
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError, first_line
 from afcurl.problems.formats import rows
 from afcurl.problems.formats.rows import Row, Unusable, Wanted
 
 
-def read_workbook(path: Path, wanted: Wanted, sheet: str) -> list[Row]:
+def read_workbook(path: Path, wanted: Wanted, columns: Columns) -> list[Row]:
     try:
         import openpyxl
     except ImportError as error:
@@ -22,14 +23,17 @@ def read_workbook(path: Path, wanted: Wanted, sheet: str) -> list[Row]:
         with zipfile.ZipFile(path) as archive:
             rows.check_size(f"{path}, unpacked,", sum(member.file_size for member in archive.infolist()))
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            return _read(path, openpyxl.load_workbook(file, read_only=True, data_only=True), wanted, sheet)
-    except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
+            return _read(path, openpyxl.load_workbook(file, read_only=True, data_only=True), wanted, columns)
+    except AfcurlError:
+        raise
+    except Exception as error:  # zip, XML and each part of openpyxl raise their own kinds
         raise AfcurlError(
             f"{path} cannot be read as a workbook: {first_line(error)}. Save it again as .xlsx."
         ) from error
 
 
-def _read(path: Path, book: Any, wanted: Wanted, name: str) -> list[Row]:
+def _read(path: Path, book: Any, wanted: Wanted, columns: Columns) -> list[Row]:
+    name = columns.sheet
     sheets = [sheet for sheet in book.worksheets if sheet.title.casefold() == name.casefold() or not name]
     if not sheets:
         raise AfcurlError(f"{path} has no sheet '{name}'. Its sheets are {', '.join(book.sheetnames)}.")
@@ -42,11 +46,15 @@ def _read(path: Path, book: Any, wanted: Wanted, name: str) -> list[Row]:
     if len(found) > 1:
         titles = ", ".join(sheet.title for sheet in found)
         raise AfcurlError(f"{path} has problems on several sheets ({titles}). Choose with --set columns.sheet=NAME.")
+    is_headless = not found and wanted(rows.numbered_header(heads[sheets[0]]))
     sheet, header = found.popitem() if found else (sheets[0], rows.likeliest_header(heads[sheets[0]]))
     lines = (
         (f"{path}, row {number}", [_value(cell) for cell in cells]) for number, cells in enumerate(sheet.iter_rows(), 1)
     )
-    return list(rows.under_header(islice(lines, header, None), wanted))
+    if is_headless:
+        rows.warn_of_no_header(path)
+        return list(rows.under_header(chain([(str(path), rows.numbered_header(heads[sheet]))], lines), wanted, columns))
+    return list(rows.under_header(islice(lines, header, None), wanted, columns))
 
 
 def _value(cell: Any) -> Any:

@@ -57,7 +57,7 @@ class TeachStage(Stage):
         chat = self._sampler.model.chat
         return {
             "step": step,
-            "prompt": problem.prompt,
+            "prompt": problem.asked,
             "answer": problem.answer,
             "completion": chat.decode(chat.without_stop(sample.tokens)),
             "taught": True,

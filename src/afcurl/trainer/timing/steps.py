@@ -43,7 +43,7 @@ def measure(
     size, temperature = config.batch_size, config.sampling.temperature
     batches = [[problems[(step * size + n) % len(problems)] for n in range(size)] for step in range(config.steps)]
     task, chat = Task(config), open_chat(config)
-    longest = max(len(chat.prompt(problem.prompt)) for batch in batches for problem in batch)
+    longest = max(len(chat.prompt(problem.prompt, problem.system)) for batch in batches for problem in batch)
     sampler = open_model(
         config, task, chat, sequences=size, prompt_tokens=longest, trains=True, before_weights=before_weights
     )

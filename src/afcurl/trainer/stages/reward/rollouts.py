@@ -27,9 +27,11 @@ class Rollout:
         return self.completion is not self.own
 
     def record(self, step: int, advantage: float) -> dict[str, Any]:
+        ours = self.terms._asdict()
+        users = {f"grader.{name}" if name in ours else name: value for name, value in self.grade.terms.items()}
         return {
             "step": step,
-            "prompt": self.problem.prompt,
+            "prompt": self.problem.asked,
             "answer": self.problem.answer,
             "completion": self.completion.text,
             "guided": self.guided,
@@ -39,7 +41,7 @@ class Rollout:
             "boxed": self.grade.boxed,
             "correct": self.grade.correct,
             "valid": self.grade.valid,
-            "terms": {**self.grade.terms, **self.terms._asdict()},
+            "terms": {**users, **ours},
             "reward": self.reward,
             "advantage": advantage,
         }

@@ -49,7 +49,7 @@ class RewardStage(Stage):
     def rollouts(self, step: int, problems: Sequence[Problem]) -> list[Rollout]:
         """The whole job's. This process samples its own share, from the random streams that one alone would use."""
         config, share = self._config, self._group.own(problems)
-        seeds = self._group.own([derive_seed(config.seed, step, one.prompt, n) for n, one in enumerate(problems)])
+        seeds = self._group.own([derive_seed(config.seed, step, one.asked, n) for n, one in enumerate(problems)])
         sampled = {
             n: Rollout(share[n], own, grade, own, grade) for n, own, grade in graded(self._sampler, share, seeds)
         }

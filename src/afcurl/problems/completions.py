@@ -1,0 +1,71 @@
+"""A file of completions with their golds, which are understood as those of any data set."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from afcurl.core.config.schema import Columns, Grading
+from afcurl.core.errors import AfcurlError
+from afcurl.core.types import Problem
+from afcurl.problems.dataset import LABEL_COLUMNS, settle_kind
+from afcurl.problems.fields import BadRow, as_text
+from afcurl.problems.formats.readers import read_file
+from afcurl.problems.formats.rows import Row, fold_name
+from afcurl.problems.layouts import Layout
+from afcurl.problems.options import option_columns
+
+
+class Made(NamedTuple):
+    origin: str
+    problem: Problem | None
+    text: str  # the completion, or why the row has no problem
+
+
+def read_completions(path: Path, columns: Columns, grading: Grading) -> list[Made]:
+    if not path.is_file():
+        raise AfcurlError(f"There is no file {path}.")
+    golds = [fold_name(columns.answer)] if columns.answer else ["gold", "answer", "answers"]
+
+    def wanted(names: Sequence[str]) -> list[str]:
+        gold = [name for name in golds if name in names][:1]
+        return ["completion", *gold] if gold and "completion" in names else []
+
+    rows = list(read_file(path, wanted, columns))
+    names = list(dict.fromkeys(name for row in rows for name in row.values))
+    if not any(wanted(list(row.values)) for row in rows):
+        found = ", ".join(names) or "no rows"
+        raise AfcurlError(f"{path} needs the columns completion, and {' or '.join(golds[:2])}. It has {found:.300}.")
+    unasked = Layout("", "", False, options=option_columns(names), option_by="letter")
+    layouts = [replace(unasked, answer=name).with_options(rows, columns.option_by) for name in golds if name in names]
+    made = [_made(row, layouts) for row in rows]
+    problems = [one.problem for one in made if one.problem]
+    if not any(problem.choices for problem in problems) or grading.choices:
+        _settle(problems, grading, layouts[0].answer in LABEL_COLUMNS)
+    settled = iter(problems)
+    return [one._replace(problem=next(settled)) if one.problem else one for one in made]
+
+
+def _settle(problems: list[Problem], grading: Grading, declared: bool) -> None:
+    """Several completions of one question do not make its gold a label that recurs."""
+    distinct = list({(one.prompt or str(place), one.answer): one for place, one in enumerate(problems)}.values())
+    golds = [problem.answer for problem in distinct]
+    settle_kind(distinct, grading, (), declared)
+    of_gold = dict(zip(golds, distinct, strict=True))
+    for place, problem in enumerate(problems):
+        like = of_gold[problem.answer]
+        problems[place] = replace(problem, answer=like.answer, choices=like.choices, is_text=like.is_text)
+
+
+def _made(row: Row, layouts: Sequence[Layout]) -> Made:
+    try:
+        layout = next((one for one in layouts if row.fault or one.golds(row)[0]), None)
+        problem = layout and layout.problem(row)
+        if problem is None or "completion" not in row.values:
+            raise BadRow("it has no gold answer" if problem is None else "it has no completion")
+        value = row.values["completion"]
+        text = value if isinstance(value, str) else as_text(value)
+    except BadRow as reason:
+        return Made(row.origin, None, str(reason))
+    question = next((q for name in ("prompt", "question", "problem") if isinstance(q := row.values.get(name), str)), "")
+    return Made(row.origin, replace(problem, prompt=question), text)

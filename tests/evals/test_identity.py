@@ -1,0 +1,187 @@
+"""A result knows what it is a result of, and a run knows its base."""
+
+import errno
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import folders
+import pytest
+import tiny
+from places import DATA
+from pretend import SETTINGS, boxed, questions, reply_with, unboxed
+
+import afcurl
+from afcurl.core import files
+from afcurl.core.errors import AfcurlError
+from afcurl.reports.evidence import read_runs
+from afcurl.results import history
+from afcurl.results.store import Store
+from afcurl.runs.folder import RunFolder
+
+
+@pytest.fixture
+def train(model_folder, monkeypatch):
+    """The run is right for 36 of test.csv's 40."""
+    questions("test.csv", range(1001, 1041))
+    questions("train.csv", range(100, 140))
+
+    def run(out="run", model=model_folder, data="train.csv", steps=1, **settings):
+        settings = SETTINGS | {"validation.problems": 4} | settings
+        return afcurl.train(model=model, data=data, out=out, steps=steps, batch_size=16, settings=settings)
+
+    run.requests = reply_with(monkeypatch, unboxed, boxed)
+    return run
+
+
+def titles(run="run"):
+    shutil.rmtree("out", ignore_errors=True)
+    card = (afcurl.export(run, format="adapter", out="out") / "README.md").read_text()
+    return [line[4:].replace("\\", "") for line in card.splitlines() if line.startswith("### ")]
+
+
+def verdict(run="run"):
+    found = read_runs([run])[0].comparison()
+    return found.problems, found.accuracy
+
+
+def test_card_and_report_show_the_runs_own_settings_on_the_most_problems_and_label_the_rest(train):
+    train()
+    afcurl.evaluate("run", "test.csv")
+    afcurl.evaluate("run", "test.csv", limit=1)
+    afcurl.evaluate("run", "test.csv", base=False)
+    for other in ({"sampling.temperature": 1}, {"prompt.system": "Hi."}, {"grader.relative_tolerance": 1e9}):
+        (last,) = afcurl.evaluate("run", "test.csv", settings=other)
+    assert last["accuracy"] == 1 and last["identity"]["settings"]["grader.relative_tolerance"] == 1e9
+    assert [title.removeprefix("test.csv, 40 problems, 64 tokens") for title in titles()] == [
+        "",
+        ", measured with sampling.temperature=1.0",
+        ', measured with prompt.system="Hi."',
+        ", measured with grader.relative_tolerance=1000000000.0",
+    ]
+    assert verdict() == (40, 0.9)
+    assert "test.csv (sampling.temperature=1.0)" in afcurl.report("run").read_text()
+
+
+def test_a_run_measured_under_anothers_settings_keeps_its_own_result(train):
+    train("a", **{"grader.relative_tolerance": 1e9}), train("b")
+    afcurl.evaluate(["a", "b"], "test.csv")
+    assert titles("b")[0].startswith("validation") and "This was measured with grader" in afcurl.report("b").read_text()
+    afcurl.evaluate("b", "test.csv")
+    afcurl.evaluate(["a", "b"], "test.csv")
+    assert verdict("b") == (40, 0.9) and titles("b")[0] == "test.csv, 40 problems, 64 tokens"
+
+
+def test_a_problem_counts_once_whatever_names_it(train, caplog):
+    train()
+    questions("t.csv", range(1, 7))
+    for name in ("t.csv", "./t.csv", Path("t.csv").resolve(), shutil.copy("t.csv", "copy.csv")):
+        afcurl.evaluate("run", name)
+        assert sum("Say 1." in tiny.tokenizer().decode(one.prompt) and not one.until for one in train.requests) == 2
+    assert verdict()[0] == 6 and len(titles()) == 1
+    (result,) = afcurl.evaluate("run", questions("u.csv", [5, 6, 7, 7, 7]))
+    assert result["problems"] == 3 and "2 rows repeat an earlier one (first: u.csv, line 5)" in caplog.text
+    assert verdict()[0] == 7
+
+
+def test_rows_of_a_table_that_differ_only_in_their_time_all_count():
+    Path("a.csv").write_text("time,heat,y\n10:00,1,a\n10:01,1,a\n10:01,1,a\n10:02,2,b\n")
+    assert len(afcurl.data("a.csv", target="y").each_once().problems) == 3
+
+
+def test_a_question_in_other_letter_case_was_trained_on(train):
+    train()
+    asked = folders.lines("run/rollouts.jsonl")[0]["prompt"]
+    Path("a.csv").write_text(f"question,answer\n{asked.upper()},1\nSay 7.,7\n")
+    assert afcurl.evaluate("run", "a.csv", base=False)[0]["trained_on"] == 1
+
+
+def test_an_entry_of_format_1_is_shown_as_of_unknown_settings():
+    shutil.copytree(DATA / "format-1", ".", dirs_exist_ok=True)
+    assert [result.departures for result in history.filed(RunFolder(Path("run")))] == ["unknown settings"]
+    assert "This was measured with unknown settings" in afcurl.report("run").read_text(encoding="utf-8")
+    assert titles()[-1].endswith("measured with unknown settings")
+
+
+def test_a_reward_term_of_the_users_is_logged_beside_ours_of_that_name(train):
+    Path("own.py").write_text("def check(*_):\n    return {'correct': True, 'format': 0.25, 'brief': 0.5}\n")
+    train(**{"grader.kind": "function", "grader.function": "own.py:check"})
+    terms = next(line["terms"] for line in folders.lines("run/rollouts.jsonl") if line["boxed"])
+    assert (terms["format"], terms["grader.format"], terms["brief"]) == (1, 0.25, 0.5)
+
+
+def test_other_base_weights_are_refused_until_they_are_allowed(train, model_folder):
+    train(model=shutil.copytree(model_folder, "model"))
+    (before,) = afcurl.evaluate("run", "test.csv")
+    tiny.save("model", tiny.model(spread=0.3))
+    commands = [
+        lambda settings: afcurl.evaluate("run", "test.csv", settings=settings),
+        lambda settings: afcurl.export("run", format="merged", out="merged", settings=settings),
+        lambda settings: afcurl.predict("run", "test.csv", settings=settings),
+        lambda settings: train(model="model", steps=2, **settings),
+    ]
+    for command in commands:
+        with pytest.raises(AfcurlError, match="are not those that run was trained on"):
+            command({})
+    (after,), *_ = [command({"runtime.allow_changed_weights": True}) for command in commands]
+    assert after["departures"] == "other base weights" and after["base"]["completions"] != before["base"]["completions"]
+    assert "exported with other base weights" in Path("merged/README.md").read_text()
+
+
+def test_every_command_works_after_the_folder_with_run_and_model_is_moved(train, model_folder):
+    shutil.copytree(model_folder, "old/model")
+    train("old/run", "old/model", shutil.copy("train.csv", "old"))
+    afcurl.evaluate("old/run", "test.csv")
+    Path("old").rename("new")
+    train.requests.clear()
+    assert afcurl.evaluate("new/run", "test.csv")[0]["accuracy"] == 0.9 and not train.requests
+    assert afcurl.ask("new/run", "Say 3.").extracted == "3"
+    stored = afcurl.export("new/run", format="adapter", out="out") / "adapter_config.json"
+    assert json.loads(stored.read_text())["base_model_name_or_path"] == str(Path("new/model").resolve())
+    assert afcurl.train("new/run/config.toml", out="new/run", steps=2).steps == 2
+    Path("new").rename("newer")
+    assert train("newer/run", "newer/model", "newer/train.csv", steps=3).steps == 3
+
+    Path("newer/model").rename("alone")
+    assert afcurl.evaluate("newer/run", "test.csv", settings={"model": "alone"})[0]["accuracy"] == 0.9
+    train("newer/run", "alone", "newer/train.csv", steps=3)
+    assert afcurl.ask("newer/run", "Say 3.").extracted == "3"
+
+
+def test_a_run_that_cannot_be_written_is_evaluated_elsewhere(train, monkeypatch, caplog):
+    train()
+    mkdir = Path.mkdir
+
+    def refusing(path, *arguments, **options):  # permissions do not bind the superuser
+        if "run" in path.parts:
+            raise OSError(errno.EROFS, "Read-only file system", str(path))
+        mkdir(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "mkdir", refusing)
+    with pytest.raises(AfcurlError, match="--out"):
+        afcurl.evaluate("run", "test.csv")
+    assert afcurl.evaluate("run", "test.csv", out="elsewhere")[0]["accuracy"] == 0.9
+    assert "run cannot be written" in caplog.text
+
+
+def test_evaluations_of_one_run_at_once_are_all_kept(train, monkeypatch):
+    train()
+    results = afcurl.evaluate("run", [questions(f"{n}.csv", [n]) for n in range(1, 5)], base=False).typed
+    Path("run/eval/history.json").unlink()
+    together, move = threading.Barrier(4), files.move
+    monkeypatch.setattr(files, "move", lambda *paths: (paths[1].suffix == ".md" and together.wait(20), move(*paths)))
+
+    def finish(result):
+        history.file_with_run(RunFolder(Path("run")), result, Store(Path("run/eval"), result.completions), None)
+        files.write_whole(Path("run/eval/results.md"), result.data)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(finish, results))
+    assert len(history.filed(RunFolder(Path("run")))) == 4
+
+
+def test_too_many_completions_are_refused(model_folder):
+    with pytest.raises(AfcurlError, match="over the limit of 10,000,000"):
+        afcurl.evaluate(model_folder, "sensors", k=100_000_000)
