@@ -9,6 +9,7 @@ docs/results.md says where the files come from. A line of JSON is printed for ea
 import argparse
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -64,10 +65,11 @@ def measure(name, seed, args):
     else:
         train, test, target, more = table(name, args.data, args.out)
         options = [f"--data={train}", f"--target={target}", *more]
-    started = perf_counter()
+    started, before = perf_counter(), os.times()
     command = [sys.executable, "-m", "afcurl", "train", *options, f"--model={MODEL}", f"--seed={seed}", f"--out={run}"]
     subprocess.run(command, check=True, stdout=sys.stderr)
     figures = {"task": name, "seed": seed, "minutes of this command": round((perf_counter() - started) / 60, 1)}
+    figures["processor minutes"] = round((sum(os.times()[2:4]) - sum(before[2:4])) / 60, 1)
     (result,) = afcurl.evaluate(run, test, limit=limit, base=False)
     figures |= {key: result[key] for key in SHOWN} | {"classical": result["classical"]["models"]}
     if target:

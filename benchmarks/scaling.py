@@ -1,11 +1,12 @@
 """Whether ten times the input takes ten times as long, in reading a file and in evaluation."""
 
 import argparse
+import resource
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import afcurl
@@ -14,7 +15,8 @@ import afcurl
 def sums(folder: Path, count: int) -> str:
     path = folder / f"{count}.csv"
     rows = (f"A shelf has {100_000 + row} books and gets 7 more. How many now?,{100_007 + row}" for row in range(count))
-    path.write_text("\n".join(["question,answer", *rows]), encoding="utf-8")
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in chain(["question,answer"], rows))
     return str(path)
 
 
@@ -24,15 +26,13 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def reading(folder: Path) -> None:
+def reading(folder: Path, counts: list[int]) -> None:
     afcurl.data(sums(folder, 10))  # so that imports are not timed
-    for count in (10_000, 100_000):
-        read = partial(afcurl.data, sums(folder, count))
-        taken = seconds(read)
-        tracemalloc.start()  # in a second pass, as tracing is slow
-        read()
-        print(f"data: {count:,} rows, {taken:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB", flush=True)
-        tracemalloc.stop()
+    for count in sorted(counts):
+        path = sums(folder, count)
+        taken, size = seconds(partial(afcurl.data, path)), Path(path).stat().st_size / 1e6
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # Linux counts in kB
+        print(f"data: {count:,} rows, {size:.0f} MB, in {taken:.1f} s and {peak:.0f} MB of memory", flush=True)
 
 
 def evaluating(folder: Path, model: str) -> None:
@@ -47,10 +47,13 @@ def evaluating(folder: Path, model: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--only-reading", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        reading(Path(folder))
-        evaluating(Path(folder), arguments.model)
+        reading(Path(folder), arguments.rows)
+        if not arguments.only_reading:
+            evaluating(Path(folder), arguments.model)
 
 
 if __name__ == "__main__":

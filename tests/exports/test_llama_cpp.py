@@ -11,7 +11,11 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, proce
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 import afcurl
+from afcurl.core.types import Completion, Problem
+from afcurl.grading.task import Task
+from afcurl.rollout.endpoint import Endpoint
 from afcurl.rollout.opening import open_chat
+from afcurl.rollout.remote import RemoteSampler
 
 pytestmark = needs_llama_cpp
 
@@ -29,6 +33,11 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+THINKER = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{% if m.role == 'assistant' %}"
+    "<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|start|>assistant\n<think>\n' }}{% endif %}"
+)
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('No system turn') }}{% endif %}" + tiny.CHATML
 
 
@@ -153,3 +162,14 @@ def test_a_quote_in_the_files_name_does_not_end_the_modelfiles_value():
     assert path.with_suffix(".Modelfile").read_text().startswith('FROM """./a" b.gguf"""\n')
     with pytest.raises(afcurl.AfcurlError, match="A Modelfile cannot name"):
         afcurl.export("run", format="gguf", out="a\nSYSTEM b.gguf")
+
+
+def test_a_thinking_model_that_is_forced_to_answer_reads_its_thought_once():
+    config = run_of(saved_model("qwen2", tokenizer_like("qwen2", THINKER))).config()
+    with served(afcurl.export("run", format="gguf", out="m.gguf")) as server:
+        endpoint, prompts = Endpoint(server.url, config.runtime), []
+        endpoint.request = lambda _, body: prompts.append(endpoint.rendered(body)) or {"choices": [{"message": {}}]}
+        cut_off = Completion("Let me see", finished=False)
+        list(RemoteSampler(endpoint, Task(config), config.sampling, {}).force([(Problem("Q?", "1"), cut_off)]))
+    assert prompts[0].endswith("<think>\nLet me see\n</think>\n\nThe final answer is \\boxed{")
+    assert prompts[0].count("think>") == 2

@@ -105,7 +105,7 @@ def test_thinking_that_the_server_split_off_is_put_back(server, caplog):
     result = evaluate(server.url)
     assert (result["mean_think_chars"], result["finished_rate"], result["forced_accuracy"]) == (2, 0, 0)
     turn = server.requests[-2]["messages"][2]
-    assert (turn["reasoning_content"], turn["content"].strip()) == ("Hm\n", "The final answer is \\boxed{")
+    assert (turn["reasoning_content"], turn["content"]) == ("Hm", "The final answer is \\boxed{")
     assert "will not continue a reply" in caplog.text
 
 
@@ -115,7 +115,7 @@ def test_a_thought_that_the_template_opened_is_closed_before_an_answer_is_forced
     first = saying("Easy.</think>" * (tells == "another reply") + boxed(2))
     server.reply = lambda body: first if number_in(body) == 2 else saying("Let me", "length")
     evaluate(server.url, 2)
-    assert server.requests[-1]["messages"][2].get("reasoning_content") == (None if tells == "nothing" else "Let me\n")
+    assert server.requests[-1]["messages"][2].get("reasoning_content") == (None if tells == "nothing" else "Let me")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from afcurl.core.numbers import as_number
+from afcurl.core.types import Problem
 from afcurl.grading.maths.compare import is_too_large, is_words
 from afcurl.grading.maths.literals import is_literal
 from afcurl.grading.maths.notation import normalise
@@ -34,9 +35,9 @@ def kind_of(gold: str) -> Kind:
     return "numbers" if read_quantity(text) else "maths"
 
 
-def kind_of_all(golds: Sequence[str]) -> Kind:
+def kind_of_all(problems: Sequence[Problem]) -> Kind:
     """In a column of codes, 007 and 1E5 are codes too. Any mixture is maths, which tells each gold's kind itself."""
-    kinds = Counter(map(kind_of, golds[:: len(golds) // _LOOKED_AT + 1]))
+    kinds = Counter(kind_of(problem.answer) for problem in problems[:: len(problems) // _LOOKED_AT + 1])
     if kinds["text"] >= _MOSTLY * kinds.total():
         return "text"
     return "numbers" if kinds["numbers"] == kinds.total() else "maths"

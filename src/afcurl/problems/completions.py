@@ -49,18 +49,17 @@ def read_completions(path: Path, columns: Columns, grading: Grading) -> list[Mad
 def _settle(problems: list[Problem], grading: Grading, declared: bool) -> None:
     """Several completions of one question do not make its gold a label that recurs."""
     distinct = list({(one.prompt or str(place), one.answer): one for place, one in enumerate(problems)}.values())
-    golds = [problem.answer for problem in distinct]
-    settle_kind(distinct, grading, (), declared)
-    of_gold = dict(zip(golds, distinct, strict=True))
+    settled, strays = settle_kind(distinct, grading, (), declared)
+    of_gold = dict(zip((one.answer for n, one in enumerate(distinct) if n not in strays), settled, strict=True))
     for place, problem in enumerate(problems):
-        like = of_gold[problem.answer]
+        like = of_gold.get(problem.answer, problem)
         problems[place] = replace(problem, answer=like.answer, choices=like.choices, is_text=like.is_text)
 
 
 def _made(row: Row, layouts: Sequence[Layout]) -> Made:
     try:
         layout = next((one for one in layouts if row.fault or one.golds(row)[0]), None)
-        problem = layout and layout.problem(row)
+        problem = layout.problem(row) if layout else None
         if problem is None or "completion" not in row.values:
             raise BadRow("it has no gold answer" if problem is None else "it has no completion")
         value = row.values["completion"]

@@ -3,15 +3,15 @@
 import logging
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Self
 
 from afcurl.core.config.schema import Columns, Grading
 from afcurl.core.errors import AfcurlError
 from afcurl.core.numbers import as_number
+from afcurl.core.packing import held, only
 from afcurl.core.types import Problem, question_key
 from afcurl.grading.kinds import kind_of_all
 from afcurl.problems.fields import BadRow, system_in
@@ -25,13 +25,12 @@ from afcurl.problems.table import question_for, time_order
 log = logging.getLogger(__name__)
 
 LABEL_COLUMNS = ("label", "class", "category")
-_MOST_SHARED = 200_000  # equal cells are held once
 
 
 @dataclass(frozen=True)
 class Dataset:
     name: str
-    problems: tuple[Problem, ...]
+    problems: Sequence[Problem]  # a tuple, unless they are many
     prompt_from: str = "generated"
     answer_from: str = "generated"
     unused_columns: tuple[str, ...] = ()
@@ -54,18 +53,20 @@ class Dataset:
     @property
     def kind(self) -> str:
         """Of its answers: labels, numbers, maths or text."""
-        return "labels" if self.problems[0].choices else kind_of_all([problem.answer for problem in self.problems])
+        return "labels" if self.problems[0].choices else kind_of_all(self.problems)
 
     def each_once(self) -> Self:
         """For measuring. Rows of a table that differ in any cell, such as the time, are different observations."""
-        keys = self.whole_rows or [(question_key(problem.asked), problem.answer) for problem in self.problems]
-        seen: set[object] = set()
-        is_first = [key not in seen and not seen.add(key) for key in keys]  # type: ignore[func-returns-value]
-        if all(is_first):
+        import numpy
+
+        keys = self.whole_rows or (hash((question_key(one.asked), one.answer)) for one in self.problems)
+        is_first = numpy.zeros(len(self.problems), bool)
+        is_first[numpy.unique(numpy.fromiter(keys, numpy.int64), return_index=True)[1]] = True
+        if is_first.all():
             return self
-        first = self.problems[is_first.index(False)].origin
-        log.warning("%d rows repeat an earlier one (first: %s), and count once.", is_first.count(False), first)
-        return replace(self, problems=tuple(compress(self.problems, is_first)), whole_rows=())
+        first = self.problems[int(is_first.argmin())].origin
+        log.warning("%d rows repeat an earlier one (first: %s), and count once.", (~is_first).sum(), first)
+        return replace(self, problems=only(self.problems, is_first), whole_rows=())
 
 
 def from_rows(
@@ -86,53 +87,56 @@ def from_rows(
     if not columns.reads_all and _has_more_than_questions(table):
         log.warning("As columns.rules is 1, the options or system turns of %s are not shown to the model.", name)
     layout = layout.with_options(table.sample, columns.option_by)
-    problems, skipped, whole_rows = list[Problem](), list[str](), array("q")
-    for row, problem in _problems(table, layout, columns, skipped):
-        problems.append(problem)
-        if columns.target:
-            whole_rows.append(hash(repr(row.cells)))
+    skipped, whole_rows = list[str](), array("q")
+    problems = held(_problems(table, layout, columns, skipped, whole_rows))
     declared = bool(columns.target or columns.names) or layout.answer in LABEL_COLUMNS
-    if strays := settle_kind(problems, grading, known_labels, declared):
+    problems, strays = settle_kind(problems, grading, known_labels, declared)
+    if strays:
         skipped += strays.values()
-        problems = [problem for index, problem in enumerate(problems) if index not in strays]
         whole_rows = array("q", (key for index, key in enumerate(whole_rows) if index not in strays))
     if not problems:
         raise AfcurlError(f"No row of {name} can be used. The first is {skipped[0]}.")
     unused = tuple(column for column in table.names if column and column not in layout.columns)
     order = time_order(table.sample) if columns.target else 0
     dataset = Dataset(
-        name, tuple(problems), layout.template, layout.answer, unused, tuple(skipped), tuple(notes), order, whole_rows
+        name, problems, layout.template, layout.answer, unused, tuple(skipped), tuple(notes), order, whole_rows
     )
     if columns.target:
         _warn_about_table(dataset, columns.target, grading)
     return dataset
 
 
-def settle_kind(problems: list[Problem], grading: Grading, known: Sequence[str], declared: bool) -> dict[int, str]:
-    """Tells the problems, in place, what kind their answers are. Returns why some, by index, are not of that kind."""
-    if any(problem.choices for problem in problems) and not grading.choices:
-        return {}
-    golds = [problem.answer for problem in problems]
-    if labels := find_labels(golds, grading, known, declared):
-        why = "is not in grader.choices" if grading.choices else "is not like the other labels"
-        strays = {
-            n: f"{p.origin}: {p.answer!r:.60} {why}" for n, p in enumerate(problems) if p.answer not in labels.of_gold
-        }
+def settle_kind(
+    problems: Sequence[Problem], grading: Grading, known: Sequence[str], declared: bool
+) -> tuple[Sequence[Problem], dict[int, str]]:
+    """The problems, told what kind their answers are, and why the others, by index, are not of that kind."""
+    if not grading.choices and any(problem.choices for problem in problems):
+        return problems, {}
+    strays: dict[int, str] = {}
+    why = "is not in grader.choices" if grading.choices else "is not like the other labels"
+
+    def those_of(labels: Labels) -> Iterator[Problem]:
         for index, problem in enumerate(problems):
-            problems[index] = problem if index in strays else labelled(problem, labels)
-        return strays
-    if golds and kind_of_all(golds) == "text":
-        for index, problem in enumerate(problems):
-            problems[index] = replace(problem, is_text=True)
-    return {}
+            if problem.answer in labels.of_gold:
+                yield labelled(problem, labels)
+            else:
+                strays[index] = f"{problem.origin}: {problem.answer!r:.60} {why}"
+
+    if labels := find_labels((problem.answer for problem in problems), grading, known, declared):
+        return held(those_of(labels)), strays
+    if problems and kind_of_all(problems) == "text":
+        return held(replace(problem, is_text=True) for problem in problems), {}
+    return problems, {}
 
 
 def labelled(problem: Problem, labels: Labels) -> Problem:
-    return replace(problem, answer=labels.of_gold[problem.answer], choices=labels.choices, is_text=False)
+    gold = labels.of_gold[problem.answer]
+    return Problem(problem.prompt, gold, labels.choices, problem.origin, problem.cells, problem.system, problem.also)
 
 
-def _problems(table: Survey, layout: Layout, columns: Columns, skipped: list[str]) -> Iterator[tuple[Row, Problem]]:
-    shared: dict[str, str] = {}
+def _problems(
+    table: Survey, layout: Layout, columns: Columns, skipped: list[str], whole_rows: MutableSequence[int]
+) -> Iterator[Problem]:
     for row in table.rows:
         try:
             # Records may differ in their fields, as in a file joined from two.
@@ -141,11 +145,9 @@ def _problems(table: Survey, layout: Layout, columns: Columns, skipped: list[str
         except BadRow as reason:
             skipped.append(f"{row.origin}: {reason}")
             continue
-        if table.length > len(table.sample) or columns.names:
-            hold = shared.setdefault if len(shared) < _MOST_SHARED else shared.get
-            answer = _named(problem.answer, columns.names) if columns.names else problem.answer
-            problem = replace(problem, answer=hold(answer, answer), cells=tuple(hold(c, c) for c in problem.cells))
-        yield row, problem
+        if columns.target:
+            whole_rows.append(hash(repr(row.cells)))
+        yield replace(problem, answer=_named(problem.answer, columns.names)) if columns.names else problem
 
 
 def _has_more_than_questions(table: Survey) -> bool:
@@ -168,5 +170,5 @@ def _warn_about_table(dataset: Dataset, target: str, grading: Grading) -> None:
     if grading.kind == "auto" and not dataset.problems[0].choices:
         why = "of which there must be two or more that recur"
         log.warning("'%s' does not hold labels, %s. It is graded as %s.", target, why, dataset.kind)
-    if gaps := [problem.origin for problem in dataset.problems if "" in problem.cells]:
-        log.warning("%d rows lack a reading (first: %s). It is written as '?'.", len(gaps), gaps[0])
+    if gaps := only(dataset.problems, ("" in problem.cells for problem in dataset.problems)):
+        log.warning("%d rows lack a reading (first: %s). It is written as '?'.", len(gaps), gaps[0].origin)

@@ -1,9 +1,12 @@
 """Which of the training problems become dev problems. They are chosen by their text, so every seed gets the same."""
 
 import logging
+import sys
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 
+from afcurl.core.packing import at
 from afcurl.core.types import Problem, derive_seed, question_key
 
 log = logging.getLogger(__name__)
@@ -16,25 +19,26 @@ def at_random(problems: Sequence[Problem], wanted: int) -> tuple[Problem, ...]:
     count = min(wanted, int(len(shuffled) * _MOST_HELD_OUT))
     if not count:
         log.warning("Too few problems to hold any out, so there is no validation. Name a dev set with --dev.")
-    return tuple(shuffled[:count])
+    return tuple(at(problems, shuffled[:count]))
 
 
 def by_label(problems: Sequence[Problem], wanted: int, most: float = _MOST_HELD_OUT) -> tuple[Problem, ...]:
     """The labels take turns until half are chosen, so that a rare one's recall can be measured. Then any may come."""
-    groups: dict[str, list[Problem]] = defaultdict(list)
-    for problem in _shuffled(problems):
-        groups[problem.answer].append(problem)
+    groups: dict[str, array[int]] = defaultdict(lambda: array("I"))
+    answers = [sys.intern(problem.answer) for problem in problems]
+    for index in _shuffled(problems):
+        groups[answers[index]].append(index)
     even = wanted / (2 * len(groups))
 
     def turn(place: int, size: int) -> tuple[bool, float]:
         return (False, place) if place < even else (True, (place + 1) / size)
 
     offered = [
-        (turn(place, len(group)), problem)
+        (turn(place, len(group)), index)
         for group in groups.values()
-        for place, problem in enumerate(group[: int(len(group) * most)])
+        for place, index in enumerate(group[: min(wanted, int(len(group) * most))])
     ]
-    chosen = [problem for _, problem in sorted(offered, key=lambda pair: pair[0])[:wanted]]
+    chosen = [problems[index] for _, index in sorted(offered, key=lambda pair: pair[0])[:wanted]]
     return tuple(chosen) or at_random(problems, wanted)
 
 
@@ -46,6 +50,9 @@ def end_of_log(problems: Sequence[Problem], direction: int) -> int | None:
     return count if count and earlier == later else None
 
 
-def _shuffled(problems: Sequence[Problem]) -> list[Problem]:
-    distinct = {question_key(problem.asked): problem for problem in problems}
-    return [distinct[key] for key in sorted(distinct, key=derive_seed)]
+def _shuffled(problems: Sequence[Problem]) -> Sequence[int]:
+    """The index of each question's last problem."""
+    import numpy
+
+    keys = numpy.fromiter((derive_seed(question_key(problem.asked)) for problem in problems), numpy.int64)
+    return array("I", len(keys) - 1 - numpy.unique(keys[::-1], return_index=True)[1])

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from afcurl.core.config.schema import Grading
@@ -22,7 +22,7 @@ class Labels(NamedTuple):
     of_gold: Mapping[str, str]  # a gold that is not here is no label
 
 
-def find_labels(golds: Sequence[str], settings: Grading, known: Sequence[str], declared: bool) -> Labels | None:
+def find_labels(golds: Iterable[str], settings: Grading, known: Sequence[str], declared: bool) -> Labels | None:
     """`known` are those of training. `declared` says that the column is named as a table's target, or as labels."""
     counts, finds_any = Counter(golds), settings.find_labels == "any"
     if len(counts) > _MOST_SPELLINGS and not (declared or settings.choices or settings.kind == "choice"):

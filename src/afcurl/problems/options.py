@@ -92,7 +92,7 @@ def _listed_in(cell: str) -> Any:
     if cell.startswith(("[", "{")):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ",", as_text(cell)))  # NumPy has no commas
-    parts, rest = [], cell
+    parts, rest = list[str](), cell
     for letter in ascii_uppercase:
         before, *after = re.split(rf"(?:^|[\s,;|]+)\(?(?i:{letter})(?: ?\)|[.:] )", rest, maxsplit=1)
         if not after:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
+from afcurl.core.packing import held, only
 from afcurl.core.types import Problem, labels_of, question_key
 from afcurl.problems.benchmarks import BENCHMARKS
 from afcurl.problems.dataset import LABEL_COLUMNS, Dataset, labelled
@@ -22,6 +24,7 @@ from afcurl.problems.sources import load_dataset
 log = logging.getLogger(__name__)
 
 _LABELS_IN_FINGERPRINT = 20
+_DIGESTED_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Sources(NamedTuple):
     """All the training data, before any is held out."""
 
     sets: Sequence[Dataset]
-    problems: list[Problem]
+    problems: Sequence[Problem]
     labels: tuple[str, ...]
     columns: Columns  # by which every other file is read: a table's question is written from the first alone
 
@@ -53,13 +56,13 @@ def read_sources(config: Config) -> Sources:
             columns = columns.model_copy(update={"prompt": sets[0].prompt_from})
     if len(sets) > 1 and columns.reads_all:
         sets = _with_labels_joined(sets, config)
-    problems = [problem for own in sets for problem in own.problems]
+    problems = sets[0].problems if len(sets) == 1 else held(problem for own in sets for problem in own.problems)
     return Sources(sets, problems, labels_of(problems), columns)
 
 
 def _with_labels_joined(sets: list[Dataset], config: Config) -> list[Dataset]:
     """Each file may hold some of a decision's labels, or only one. Options of a row's own stay its own."""
-    golds = [problem.answer for own in sets for problem in own.problems]
+    golds = [sys.intern(problem.answer) for own in sets for problem in own.problems]
     for own in sets:
         has_own_options = own.problems[0].choices and (own.problems[0].also or not labels_of(own.problems))
         if has_own_options or not (own.kind in ("labels", "text") or len({p.answer for p in own.problems}) <= 2):
@@ -70,7 +73,7 @@ def _with_labels_joined(sets: list[Dataset], config: Config) -> list[Dataset]:
     labels = find_labels(golds, config.grader, (), declared or all(own.labels for own in sets))
     if not labels or not labels.of_gold.keys() >= set(golds):
         return sets
-    return [replace(own, problems=tuple(labelled(problem, labels) for problem in own.problems)) for own in sets]
+    return [replace(own, problems=held(labelled(problem, labels) for problem in own.problems)) for own in sets]
 
 
 def split(data: Sources, config: Config) -> Splits:
@@ -97,8 +100,8 @@ def split(data: Sources, config: Config) -> Splits:
     elif config.validation.every:
         sets = [Dataset("held out", hold_out(train, wanted))]
     dev = [problem for row in zip_longest(*(own.problems for own in sets)) for problem in row if problem]
-    held = {question_key(problem.asked) for problem in dev}
-    train = [problem for problem in train if question_key(problem.asked) not in held]
+    in_dev = {question_key(problem.asked) for problem in dev}
+    train = only(train, (question_key(problem.asked) not in in_dev for problem in train))
     if not train:
         raise AfcurlError("Every training problem is also in the dev set. Name other data, or leave --dev out.")
     if stratified and len(dev) > wanted:  # a dev file may be sorted by label
@@ -106,12 +109,24 @@ def split(data: Sources, config: Config) -> Splits:
     dev = dev[:wanted] if config.validation.every else []
     # Many labels are digested once, and not with every problem.
     once = config.grader.find_labels == "any" and len(labels) > _LABELS_IN_FINGERPRINT
-    content = [[(p.asked, p.answer, () if once else p.choices, *p.also) for p in part] for part in (train, dev)]
-    fingerprint = hashlib.sha256(json.dumps([*content, labels] if once else content).encode()).hexdigest()
+    fingerprint = _fingerprint((train, dev), labels if once else ())
     return Splits(train, dev, [own for own in sets if own.problems], labels, fingerprint, notes)
+
+
+def _fingerprint(parts: Sequence[Sequence[Problem]], labels: Sequence[str]) -> str:
+    """Of the JSON text [train, dev] or [train, dev, labels], which is never whole in memory."""
+    digest = hashlib.sha256()
+    for opening, part in zip((b"[[", b"], ["), parts, strict=True):
+        digest.update(opening)
+        for start in range(0, len(part), _DIGESTED_AT_ONCE):
+            some = part[start : start + _DIGESTED_AT_ONCE]
+            text = json.dumps([(one.asked, one.answer, () if labels else one.choices, *one.also) for one in some])
+            digest.update((", " * bool(start) + text[1:-1]).encode())
+    digest.update((f"], {json.dumps(labels)}]" if labels else "]]").encode())
+    return digest.hexdigest()
 
 
 def _warn_of_shared(train: Sequence[Problem], others: Sequence[Problem], consequence: str) -> None:
     keys = {question_key(problem.asked) for problem in others}
-    if shared := [problem for problem in train if question_key(problem.asked) in keys]:
+    if shared := only(train, (question_key(problem.asked) in keys for problem in train)):
         log.warning("%d training problems (first: %s) are shared with %s.", len(shared), shared[0].origin, consequence)

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from heapq import nsmallest
 from math import nan
 from statistics import fmean
 from typing import Any
@@ -40,6 +41,8 @@ class Classical:
 
 def keep_for_classical(run: RunFolder, train: Sequence[Problem], dev: Sequence[Problem]) -> None:
     """The rows to fit on later, and the answers to the dev problems."""
+    if len(train) > _MOST_ROWS:
+        train = nsmallest(_MOST_ROWS, train, key=lambda problem: derive_seed(problem.asked))
     if not (run.path / _TRAINING).exists():
         rows = ({"prompt": one.asked, "answer": one.answer, "cells": one.cells} for one in train)
         write_whole(run.path / _TRAINING, "".join(json.dumps(row) + "\n" for row in rows))
@@ -84,8 +87,6 @@ def classical_answers(train: Sequence[Problem], asked: Sequence[Problem]) -> Ans
     from sklearn.linear_model import LogisticRegression
     from sklearn.svm import LinearSVC
 
-    if len(train) > _MOST_ROWS:
-        train = sorted(train, key=lambda problem: derive_seed(problem.asked))[:_MOST_ROWS]
     is_table = train[0].cells and all(len(one.cells) == len(train[0].cells) for one in (*train, *asked))
     rows = [one.cells if is_table else (one.asked,) for one in (*train, *asked)]
     kinds, columns = zip(*(_typed(column, len(train)) for column in zip(*rows, strict=True)), strict=True)

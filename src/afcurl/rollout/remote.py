@@ -100,8 +100,8 @@ class RemoteSampler(Sampler):
         whole = completion.text + self.task.region.cue_after("<think>" * is_open).rstrip(" ")
         thought, closed, start = whole.rpartition("</think>")
         turn = {"role": "assistant", "content": start}
-        if closed:  # in the content, it would follow an empty thought that the server writes
-            turn["reasoning_content"] = thought.removeprefix("<think>")
+        if closed:  # the server writes the marks of a thought, and the space around them, even for an empty one
+            turn |= {"reasoning_content": thought.removeprefix("<think>").strip(), "content": start.lstrip()}
         try:
             reply = self._reply(problem, [turn], ANSWER_TOKENS, self._plain | _CONTINUING) if self._continues else None
         except Refused as error:

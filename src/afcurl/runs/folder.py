@@ -12,7 +12,7 @@ from typing import Any, Self
 import tomli_w
 from filelock import FileLock, Timeout
 
-from afcurl.core.config import Config, load_config
+from afcurl.core.config import Config, load_config, override
 from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import PARTIAL, write_whole
@@ -230,6 +230,7 @@ class RunFolder:
 
     def _keep(self, config: Config, header: dict[str, Any]) -> None:
         write_whole(self.path / "run.json", json.dumps(header | {"paths": paths_from(self.path, config)}) + "\n")
+        config = override(config, {"runtime.allow_changed_weights": False})  # which holds for one command
         write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
 
     def _publish(self, checkpoint: Checkpoint) -> None:

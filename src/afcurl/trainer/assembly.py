@@ -9,6 +9,7 @@ from afcurl.core.config import Config
 from afcurl.core.config.schema import Optimizer
 from afcurl.core.distributed import Group
 from afcurl.core.errors import AfcurlError
+from afcurl.core.packing import only
 from afcurl.core.types import Problem
 from afcurl.grading.task import Task
 from afcurl.policy.chat import Chat
@@ -98,10 +99,10 @@ def make_updater(model: LoadedModel, settings: Optimizer) -> Updater:
     return Updater(model.policy, micro_batch_tokens=model.plan.micro_batch_tokens, **settings.model_dump())
 
 
-def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[list[Problem], int]:
+def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[Sequence[Problem], int]:
     """With the tokens of the longest."""
     lengths = chat.prompt_lengths(problems)
-    kept = [problem for problem, length in zip(problems, lengths, strict=True) if length <= most]
+    kept = only(problems, (length <= most for length in lengths))
     if not kept:
         raise AfcurlError(f"Every training prompt is over prompt.max_tokens ({most}). Raise it.")
     if skipped := len(problems) - len(kept):

@@ -18,7 +18,7 @@ _FORMS = re.compile(
     r"|[a-zA-Z]\d"
     r"|[a-zA-Z]{2}[-/ ]\d"
     r"|^#?(?=.*\d)(?=.*[A-Z])[A-Z\d]+(?:[-/.][A-Z\d]+)*$"
-    r"|(?<![\w.])(?!abc|xyz)[^\W\d_]{3,}(?!\w)"  # a word
+    r"|(?<![\w.])(?!abc|xyz|and\b)[^\W\d_]{3,}(?!\w)"  # a word
 )
 _PADDED = re.compile(r"0\d{3,}|0\d+/\d+|\d+/0\d+")  # competitions pad their answers to three digits
 

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
 
 from afcurl.core.errors import AfcurlError
 from afcurl.problems.formats import rows
@@ -47,7 +46,7 @@ def _undecodable_line(path: Path, encoding: str) -> int:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[IO[Any]]:
+def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     try:
         with (gzip.open if path.suffix.lower() == PACKED else open)(path, "rb") as file:
             yield file

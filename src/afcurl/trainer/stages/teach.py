@@ -1,11 +1,11 @@
 """The stage that shows the model each gold label. With every weight and advantage 1, Eq. 7 is the cross-entropy."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from afcurl.core.config import Config
 from afcurl.core.distributed import ALONE, Group
+from afcurl.core.packing import by_answer
 from afcurl.core.types import Batch, Problem, Sample
 from afcurl.problems.order import balanced_batch_at, batch_at
 from afcurl.rollout.local import LocalSampler
@@ -25,9 +25,7 @@ class TeachStage(Stage):
         self.steps, self.first_state = steps, {}
         self._sampler, self._problems, self._group, self._settings = sampler, problems, group, config.teach
         self._size, self._seed, self._rate = config.batch_size, config.seed, config.teach.lr or config.optimizer.lr
-        by_label = defaultdict(list)
-        for problem in problems:
-            by_label[problem.answer].append(problem)
+        by_label = by_answer(problems)
         self._by_label = [by_label[label] for label in sorted(by_label)]
 
     def problems_at(self, step: int) -> Sequence[Problem]:
