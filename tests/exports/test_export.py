@@ -147,5 +147,7 @@ def test_a_base_that_moved_can_be_named_and_one_that_changed_is_refused():
     folder = afcurl.export("run", format="merged", out="merged", settings={"model": "moved"})
     assert load_file(folder / "model.safetensors").keys() == load_file("moved/model.safetensors").keys()
     tiny.save("model", tiny.model("qwen3"))
-    with pytest.raises(AfcurlError, match="does not fit"):
+    with pytest.raises(AfcurlError, match="are not those that run was trained on"):
         afcurl.export("run", format="merged", out="other")
+    with pytest.raises(AfcurlError, match="does not fit"):
+        afcurl.export("run", format="merged", out="other", settings={"runtime.allow_changed_weights": True})

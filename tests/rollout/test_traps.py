@@ -141,5 +141,5 @@ def test_a_models_own_code_is_not_run_unless_trusted(tmp_path):
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
     with pytest.raises(AfcurlError, match=r"runtime\.trust_remote_code"):
-        load_chat(str(folder), "", {}, False)
+        load_chat(str(folder), "", {}, False, "2024-07-26")
     assert not (tmp_path / "ran").exists()
