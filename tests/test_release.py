@@ -18,12 +18,13 @@ import afcurl
 for recipe, data in [("paper", "sums.csv"), ("default", "sums.csv"), ("default", "a.csv")]:
     # Any digit is an answer, so that a random model earns rewards that vary.
     region = {"kind": "regex", "pattern": "[0-9]", "example": "{answer}"} if data == "sums.csv" else {}
-    settings = {"region": region, "validation.problems": 2} | (SINCE if recipe == "default" else {})
+    settings = {"region": region, "validation.problems": 2} | SINCE.get(recipe, {})
     run = f"{OUT}/{recipe}-{data}"
     afcurl.train(recipe, model=MODEL, data=data, out=run, steps=5, max_new_tokens=24, settings=settings)
 print(afcurl.__file__)
 """
-WITHOUT_ADDITIONS = {
+WITHOUT_KERNELS = {"runtime.kernels": False}
+WITHOUT_ADDITIONS = WITHOUT_KERNELS | {
     "teach.enabled": False,
     "optimizer.average": 0,
     "sampling.greedy": False,
@@ -43,7 +44,9 @@ def test_five_steps_of_each_recipe_give_its_adapter_bit_for_bit(model_folder):
     command = [sys.executable, "-c", f"MODEL, OUT, SINCE = {model_folder!r}, 'then', {{}}{SCRIPT}"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(source)}, capture_output=True, text=True)
     assert done.stdout.startswith(str(source)), done.stderr
-    exec(SCRIPT, {"MODEL": model_folder, "OUT": "now", "SINCE": WITHOUT_ADDITIONS})
+    exec(
+        SCRIPT, {"MODEL": model_folder, "OUT": "now", "SINCE": {"default": WITHOUT_ADDITIONS, "paper": WITHOUT_KERNELS}}
+    )
     runs = list(Path("then").iterdir())
     assert len(runs) == 3
     for then in runs:

@@ -5,17 +5,16 @@ import pytest
 import tiny
 import torch
 from scipy.stats import chisquare
-from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import TopPLogitsWarper
 
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Request
-from afcurl.engine.cache import SlotCache
 from afcurl.engine.choice import draw
 from afcurl.engine.decoders import make_decoder
 from afcurl.engine.engine import Engine
 from afcurl.engine.fallback import GenerateDecoder
-from afcurl.engine.graphs import Graphs
+from afcurl.engine.runner import Runner
+from afcurl.policy.model import Backend
 
 LENGTHS = [3, 17, 1, 9, 30, 9, 4]
 
@@ -42,24 +41,25 @@ def test_greedy_output_equals_generate(architecture, tmp_path, caplog):
     expected = generated()
     with plain.disable_adapter():
         assert generated() != expected
-    for slots in (1, 3, 16):
-        sampler = make_decoder(policy, slots)
+    for slots, backend in [(1, Backend.COMPILED), (16, Backend.COMPILED), *((3, backend) for backend in Backend)]:
+        sampler = make_decoder(tiny.policy(architecture, backend=backend), slots)
         assert isinstance(sampler, Engine if architecture in tiny.ARCHITECTURES else GenerateDecoder)
         assert tokens(sampler, requests) == expected
     assert ("Using generate()" in caplog.text) == (architecture in tiny.NEED_GENERATE)
 
 
 def test_a_fault_in_the_decode_path_is_caught_when_the_model_loads(monkeypatch, caplog):
-    decode = SlotCache.decode
-    monkeypatch.setattr(SlotCache, "decode", lambda self, positions: decode(self, positions - 1))
+    inputs = Runner._inputs
+    monkeypatch.setattr(Runner, "_inputs", lambda self, rows: inputs(self, rows) - torch.tensor([[0], [1]]))
     assert isinstance(make_decoder(tiny.policy(), 4), GenerateDecoder)
     assert "logits differ" in caplog.text
 
 
-def test_batching_does_not_change_what_is_sampled():
-    policy = tiny.policy()
+@pytest.mark.parametrize("backend", Backend)
+def test_neither_batching_nor_the_path_changes_what_is_sampled(backend):
+    policy, plain = tiny.policy(backend=backend), Engine(tiny.policy(backend=Backend.TILED), 1)
     requests = [Request(p, 5 + 4 * seed, 0.8, 0.9, seed) for seed, p in enumerate(tiny.prompts(LENGTHS))]
-    alone = [tokens(Engine(policy, 1), [request])[0] for request in requests]
+    alone = [tokens(plain, [request])[0] for request in requests]
     assert tokens(Engine(policy, 3), requests) == alone
     assert tokens(Engine(policy, 16), requests[::-1]) == alone[::-1]
     assert tokens(GenerateDecoder(policy, 4), requests) == alone
@@ -92,37 +92,50 @@ def test_top_p_without_a_sort_equals_top_p_with_one(spread):
     assert draw(probs, top_p, uniform).equal(ids.gather(1, torch.searchsorted(mass, uniform * mass[:, -1:]))[:, 0])
 
 
-def traced(step, inputs):
-    """Like a CUDA graph, a trace keeps the operations and drops the Python that chose them."""
-    graph = make_fx(lambda x: step(x))(inputs)
-    return lambda: graph(inputs)
-
-
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "half-sliding", "gpt2"])
-def test_a_recorded_static_step_samples_the_same(architecture):
-    policy, sizes = tiny.policy(architecture), []
-    requests = [Request(p, 5 + 9 * seed, 0.8, 0.9, seed) for seed, p in enumerate(tiny.prompts(LENGTHS))]
-    engine = Engine(policy, 5, graphs=Graphs(lambda step, x: sizes.append(x.shape[1]) or traced(step, x)))
-    assert tokens(engine, requests) == tokens(Engine(policy, 5), requests)
-    assert sizes == [5, 4, 2, 1]
-
-
-def test_a_step_that_cannot_be_recorded_runs_eagerly_with_one_notice(caplog):
-    def refuse(step, inputs):
-        raise RuntimeError("operation not permitted when stream is capturing")
-
-    policy = tiny.policy()
-    requests = [Request(p, 5 + seed, 0.8, 0.9, seed) for seed, p in enumerate(tiny.prompts(LENGTHS))]
-    assert tokens(Engine(policy, 4, graphs=Graphs(refuse)), requests) == tokens(Engine(policy, 4), requests)
-    assert caplog.text.count("It runs eagerly") == 1
-
-
-def test_a_shared_prefix_and_k_copies_of_a_prompt_are_computed_once():
-    policy, counts = tiny.policy(), []
+def counted_tokens(policy):
+    counts = []
     policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: counts.append(len(out)))
+    return counts
+
+
+@pytest.mark.parametrize("backend", Backend)
+def test_a_shared_prefix_and_k_copies_of_a_prompt_are_computed_once(backend):
+    counts = counted_tokens(policy := tiny.policy(backend=backend))
     first, second = tiny.prompts([40, 45], shared=30)
     tokens(Engine(policy, 8), [Request(prompt, 1, 1.0, 1.0, seed) for prompt in (first, second) for seed in range(4)])
     assert sum(counts) == 40 + 15 + 6  # a copy runs its last token, for the logits
+
+
+@pytest.mark.parametrize("backend", [Backend.COMPILED, Backend.BATCHED])
+def test_samples_of_one_prompt_share_it_in_the_update(backend):
+    counts = counted_tokens(policy := tiny.policy(backend=backend))
+    pairs = [(prompt, (n + 7, 8, 9)) for n in range(4) for prompt in tiny.prompts([40, 45], shared=30)]
+    torch.testing.assert_close(policy.logprobs(pairs, 0.7), tiny.policy(backend=Backend.TILED).logprobs(pairs, 0.7))
+    assert counts == [39 + 14 + 8 * 3]
+
+
+@pytest.mark.parametrize(("slots", "is_all_kept"), [(24, True), (3, False)])
+def test_a_finish_goes_on_from_the_cache_while_there_is_room(slots, is_all_kept):
+    counts = counted_tokens(policy := tiny.policy())
+    engine, requests = Engine(policy, slots), [Request(p, 20, 1.0, 1.0, 1) for p in tiny.prompts(range(30, 54))]
+    with engine.keeping():
+        drawn = tokens(engine, requests)
+        finishes = [Request(one.prompt + own + (7, 8), 1) for one, own in zip(requests, drawn, strict=True)][::-1]
+        counts.clear()
+        finished, kept = dict(engine.sample(finishes)), sum(counts)
+    counts.clear()
+    for index, again in engine.sample(finishes):
+        assert finished[index].tokens == again.tokens
+        assert finished[index].logprobs == pytest.approx(again.logprobs, abs=1e-4)
+    assert (kept == 24 * 3) == is_all_kept and kept < sum(counts)
+
+
+def test_a_choice_among_options_computes_their_logits_alone(monkeypatch):
+    policy, prompt = tiny.policy(), tiny.prompts([5])[0]
+    expected = policy.model(torch.tensor([prompt])).logits[0, -1, [90, 7]].tolist()
+    monkeypatch.delattr(type(policy.head), "logits")
+    ((_, completion),) = Engine(policy, 1).sample([Request(prompt, 1, options=lambda _: (90, 7))])
+    assert completion.option_logits[0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_request_can_stop_on_its_text():
@@ -132,8 +145,9 @@ def test_a_request_can_stop_on_its_text():
     assert len(short) < len(whole)
 
 
-def test_logits_that_are_not_finite_stop_with_a_remedy():
-    policy = tiny.policy()
+@pytest.mark.parametrize("backend", Backend)
+def test_logits_that_are_not_finite_stop_with_a_remedy(backend):
+    policy = tiny.policy(backend=backend)
     sampler = Engine(policy, 1)
     next(iter(policy.adapter.layers.values())).lora_b.data.fill_(float("nan"))
     with pytest.raises(AfcurlError, match="float32"):

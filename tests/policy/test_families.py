@@ -20,6 +20,7 @@ from afcurl.engine.engine import Engine
 from afcurl.grading.task import Task
 from afcurl.policy import adapter, blocks, text_model
 from afcurl.policy.chat import Chat
+from afcurl.policy.kernels import network
 from afcurl.rollout.opening import open_chat, open_model
 from afcurl.runs.folder import RunFolder
 
@@ -111,7 +112,9 @@ def test_a_template_writes_the_runs_date_and_so_does_its_export():
     assert exported.apply_chat_template([{"role": "user", "content": "?"}], tokenize=False).startswith("Today: 03 Feb")
 
 
-def test_a_fused_block_that_disagrees_is_said(monkeypatch, caplog):
+def test_a_block_that_disagrees_is_said_and_the_next_fastest_is_used(monkeypatch, caplog):
+    monkeypatch.setattr(network, "turned", lambda heads, *_: heads)
+    assert type(tiny.policy().network) is blocks.FusedNetwork
     monkeypatch.setattr(blocks, "swiglu", lambda both: both.chunk(2, 1)[0])
     assert not isinstance(tiny.policy().network, blocks.FusedNetwork)
-    assert "The fused block cannot run this model" in caplog.text
+    assert "The fastest path cannot run this model" in caplog.text

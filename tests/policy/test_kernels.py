@@ -1,187 +1,230 @@
-"""Each fast path against the plain one."""
+"""Each compiled kernel against PyTorch's own operations, at odd sizes and at every width of vector."""
 
-from collections import Counter
+import os
+from functools import cache
+from itertools import product
 
-import peft
 import pytest
 import tiny
 import torch
+from torch.nn import functional
 
-from afcurl.core.types import Request
-from afcurl.engine.decoders import make_decoder
-from afcurl.policy import blocks, hardware
-from afcurl.policy.blocks import FusedNetwork
-from afcurl.policy.frozen import Halved, Int8, Prepacked, freeze
-from afcurl.policy.network import Network
+from afcurl.engine.choice import draw, draw_without_waiting
+from afcurl.policy.attention import Layer
+from afcurl.policy.frozen import Frozen, Paneled, freeze
+from afcurl.policy.kernels import library, panels
+from afcurl.policy.kernels.attention import listed_attention
+from afcurl.policy.kernels.network import CompiledNetwork
+from afcurl.policy.kernels.products import Before, Product, turned
+from afcurl.policy.kernels.tokens import drawn, scored
+from afcurl.policy.lora import Dropout, LoraLinear, Projection
+from afcurl.policy.model import Backend
+from afcurl.policy.padded import padded_attention
+from afcurl.policy.sequences import joined_row
 
-PAIRS = list(zip(tiny.prompts([9, 20, 5]), tiny.prompts([7, 2, 11], shared=0, seed=1), strict=True))
-
-
-def relative_error(got, expected):
-    return float((got.float() - expected).norm() / expected.norm())
-
-
-def needs(present, kernel):
-    return pytest.mark.skipif(not present, reason=f"this CPU has no kernel for {kernel}")
-
-
-HALVES = needs(hardware.can_pack_halves(), "fp16 weights")
-PACKED = {dtype: needs(hardware.can_prepack(dtype), f"prepacked {dtype}") for dtype in (torch.float32, torch.bfloat16)}
-INT8 = needs(hasattr(torch, "_weight_int8pack_mm"), "int8 weights")
+pytestmark = pytest.mark.skipif(not (os.environ.get("CI") or library.library()), reason="needs a C++ compiler")
+TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 0.02}
+each_type = pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+compiled = cache(library.compiled)
 
 
-@pytest.fixture
-def ran(monkeypatch):
-    """How often each fast kernel gave a result."""
-    counts = Counter()
-
-    def counting(name, kernel):
-        def run(*arguments):
-            counts.update([name] * ((out := kernel(*arguments)) is not None))
-            return out
-
-        return run
-
-    for name in ("packed_linear", "halves_linear", "int8_linear"):
-        monkeypatch.setattr(hardware, name, counting(name, getattr(hardware, name)))
-    return counts
-
-
-def frozen_and_checked(dtype, inputs, int8):
-    """After five products each way, three of which have few rows."""
+@pytest.fixture(params=["this CPU's", 4, 16])
+def lanes(request, monkeypatch):
+    """A compiler splits a vector that is wider than the CPU's, so AVX-512's and Arm's shapes run anywhere."""
     torch.manual_seed(0)
-    matrix, bias = torch.randn(200, inputs).to(dtype), torch.randn(200).to(dtype)
-    matrix[3] = 0
-    frozen, tolerance = freeze(matrix, bias, int8), 1e-5 if dtype == torch.float32 and not int8 else 0.012
-    assert frozen.nbytes == matrix.numel() * (1 if int8 else dtype.itemsize)
-    for rows in (1, 2, 16, 33, 700):
-        x, grad = torch.randn(rows, inputs).to(dtype), torch.randn(rows, 200).to(dtype)
-        assert relative_error(frozen(x), x.float() @ matrix.float().T + bias) < tolerance
-        assert relative_error(frozen.backward(grad), grad.float() @ matrix.float()) < tolerance
-    return frozen
+    if isinstance(request.param, int):
+        for module in (library, panels):
+            monkeypatch.setattr(module, "library", lambda: compiled((f"-DLANES={request.param}", "-O1")))
 
 
-@pytest.mark.parametrize("dtype", [pytest.param(dtype, marks=mark) for dtype, mark in PACKED.items()], ids=str)
-@pytest.mark.parametrize("inputs", [96, 50])
-@pytest.mark.parametrize("onednn", [False, True])
-def test_a_prepacked_matrix_gives_the_plain_product_both_ways(dtype, inputs, onednn, monkeypatch, ran):
-    monkeypatch.setattr(hardware, "prefers_onednn", lambda: onednn)
-    assert isinstance(frozen_and_checked(dtype, inputs, int8=False), Prepacked)
-    assert ran == {"packed_linear": 10 if onednn and dtype == torch.float32 else 5}
+def numbers(*shape, dtype=torch.float32):
+    """That bf16 holds exactly."""
+    return torch.randn(shape).bfloat16().to(dtype)
 
 
-@pytest.mark.parametrize("dtype", [pytest.param(torch.bfloat16, marks=INT8), torch.float32], ids=str)
-@pytest.mark.parametrize("inputs", [96, 50])
-@pytest.mark.parametrize("onednn", [False, pytest.param(True, marks=PACKED[torch.float32])])
-def test_an_int8_matrix_gives_the_plain_product_both_ways(dtype, inputs, onednn, monkeypatch, ran):
-    monkeypatch.setattr(hardware, "prefers_onednn", lambda: onednn)
-    assert isinstance(frozen_and_checked(dtype, inputs, int8=True), Int8)
-    assert ran["int8_linear"] == (3 if dtype == torch.bfloat16 and inputs == 96 else 0)
-    assert ran["packed_linear"] == (5 if onednn and dtype == torch.float32 else 0)
+def assert_same(fast, plain, inputs, dtype, parameters=()):
+    """In value and in every gradient. `plain` runs in fp32."""
+    results, grad = [], None
+    for function, own in ((fast, dtype), (plain, torch.float32)):
+        given = [x.to(own).clone().requires_grad_() for x in inputs]
+        out = function(*given)
+        grad = numbers(*out.shape) if grad is None else grad
+        results.append([out.detach(), *torch.autograd.grad(out, [*given, *parameters], grad.to(own))])
+    for got, expected in zip(*results, strict=True):
+        assert (got.float() - expected).norm() <= TOLERANCE[dtype] * expected.norm() + 1e-6
 
 
-@HALVES
-@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16])
-def test_weights_are_halved_only_where_that_loses_nothing(stored):
-    torch.manual_seed(0)
-    matrix, bias = (torch.randn(200, 50) * 0.02).to(stored).float(), torch.randn(200)
-    assert isinstance(frozen := freeze(matrix, bias), Halved) and frozen.nbytes == matrix.nbytes / 2
-    assert not any(
-        isinstance(freeze(other, None), Halved) for other in (matrix * 1.001, matrix * 2**30, matrix / 2**12)
+class InAnyType(Frozen):
+    def __call__(self, x):
+        return (x.float() @ self.dense().T).to(x.dtype)
+
+    def backward(self, grad):
+        return (grad.float() @ self.dense()).to(grad.dtype)
+
+
+@each_type
+@pytest.mark.parametrize("before", Before)
+def test_a_product_with_its_adapter(lanes, dtype, before):
+    sizes = [(1, 7, 1, [5]), (3, 64, 8, [64, 16, 16]), (70, 83, 5, [71, 33]), (129, 33, 11, [1, 130, 3])]
+    for (rows, inputs, rank, outputs), rate in product(sizes, (0, 0.3)):
+        projection = Projection(InAnyType(numbers(sum(outputs), inputs), None), 2.0, dropout := Dropout(rate))
+        for size in outputs:
+            LoraLinear(projection, (size, inputs), rank, torch.Generator(), False, str(size)).lora_b.data.normal_(0, 3)
+        dropout.seed, norm = 1, numbers(inputs)
+
+        def plain(x, residual, projection=projection, norm=norm):
+            if before is Before.SWIGLU:
+                x = functional.silu(x[:, : len(norm)]) * x[:, len(norm) :]
+            x = functional.rms_norm(x, norm.shape, norm, 0.01) if before is Before.NORM else x
+            return projection.product(x.dtype)(x) + residual
+
+        def fast(x, residual, projection=projection, norm=norm):
+            return Product(projection, dtype, before, norm, 0.01)(x, residual)
+
+        given = numbers(rows, inputs * (1 + (before is Before.SWIGLU))) * 4, numbers(rows, sum(outputs))
+        assert_same(fast, plain, given, dtype, [one for layer in projection.layers for one in layer.parameters()])
+
+
+@each_type
+@pytest.mark.parametrize(("rows", "width", "is_normed"), [(1, 2, False), (7, 22, True), (5, 64, False), (9, 80, True)])
+def test_turning_heads(lanes, dtype, rows, width, is_normed):
+    angles, norms = torch.randn(rows, width // 2).repeat(1, 2), numbers(3, width) if is_normed else None
+
+    def plain(x):
+        own = functional.rms_norm(x[:, :3], [width], None, 0.01) * norms if is_normed else x[:, :3]
+        across = torch.cat([-own[..., width // 2 :], own[..., : width // 2]], -1)
+        return torch.cat([own * angles.cos()[:, None] + across * angles.sin()[:, None], x[:, 3:]], 1)
+
+    assert_same(
+        lambda x: turned(x, 3, angles.cos(), angles.sin(), norms, 0.01), plain, [numbers(rows, 5, width)], dtype
     )
-    for rows in (1, 2, 16, 33, 700):
-        x, grad = torch.randn(rows, 50) * 1e6, torch.randn(200, rows).T * 1e-12  # neither would fit fp16
-        assert relative_error(frozen(x), x @ matrix.T + bias) < 1e-6
-        assert relative_error(frozen.backward(grad) * 1e12, grad @ matrix * 1e12) < 1e-6
-    assert relative_error(frozen(torch.zeros(1, 50)), bias) == 0
 
 
-@HALVES
-@pytest.mark.parametrize("architecture", ["qwen2", "gpt2", "gemma2"])
-def test_halved_weights_give_the_same_gradient(architecture, monkeypatch, ran):
-    def gradient():
-        policy = tiny.policy(base=tiny.model(architecture).bfloat16().float())
-        policy.logprobs(PAIRS, 0.7).sum().backward()
-        return torch.cat([parameter.grad.flatten() for parameter in policy.adapter.parameters().values()])
-
-    fast = gradient()
-    assert ran.pop("halves_linear", 0)
-    monkeypatch.setattr(hardware, "can_pack_halves", lambda: False)
-    assert relative_error(fast, gradient()) < 1e-4 and not ran["halves_linear"]
+def branching():
+    """A long sequence, two samples of one prompt, a part of that prompt, and a stranger."""
+    long, prompt = tiny.prompts([230, 19], shared=5)
+    return joined_row([(long, (7, 8)), (prompt, (9,) * 14), (prompt, (6,)), (prompt[:9], (6, 7)), ((3,), (4,))], True)
 
 
-@pytest.mark.parametrize("int8", [pytest.param(False, marks=PACKED[torch.bfloat16]), pytest.param(True, marks=INT8)])
-def test_without_the_private_kernels_the_result_is_the_same(int8, monkeypatch, ran):
-    def logprobs():
-        policy = tiny.policy(base=tiny.model().bfloat16(), int8=int8)
-        return policy.likelihoods(PAIRS[0][0], [tokens for _, tokens in PAIRS])
-
-    fast = logprobs()
-    assert ran["int8_linear" if int8 else "packed_linear"]
-    ran.clear()
-    monkeypatch.setattr(hardware, "can_prepack", lambda dtype: False)
-    monkeypatch.delattr(torch, "_weight_int8pack_mm")
-    assert logprobs() == pytest.approx(fast, rel=0.01) and not ran
+def attention_by_definition(row, layer, query, key, value):
+    outputs = []
+    for count, places in zip(row.counts, row.places, strict=True):
+        age = torch.arange(len(places))[-count:, None] - torch.arange(len(places))
+        parts = (x.transpose(0, 1) for x in (query[places[-count:]], key[places], value[places]))
+        seen = (age >= 0) & (age < (layer.window or len(places)))
+        outputs.append(functional.scaled_dot_product_attention(*parts, seen, scale=layer.scale, enable_gqa=True))
+    return torch.cat(outputs, 1).transpose(0, 1)
 
 
-@pytest.mark.parametrize("rows", [1, 16, 17])
-def test_the_samplers_adapter_product_equals_the_trainers(rows):
-    torch.manual_seed(0)
-    layer = tiny.policy(base=tiny.model().bfloat16()).adapter.layers["model.layers.0.self_attn.q_proj"]
-    x = torch.randn(rows, layer.in_features).bfloat16()
-    expected = layer.projection.product(x.dtype)(x).detach().float()
-    with torch.no_grad():
-        assert relative_error(layer.projection.product(x.dtype)(x), expected) < 0.01
-        assert relative_error(layer.projection.frozen(x), expected) > 0.03
+@each_type
+@pytest.mark.parametrize(("heads", "width", "window"), [((1, 1), 5, None), ((6, 2), 64, None), ((7, 1), 21, 11)])
+def test_attention(lanes, dtype, heads, width, window):
+    row, layer = branching(), Layer(0, 0.2, window)
+    assert row.counts == [231, 27, 1, 2, 1]
+    parts = [numbers(len(row.ids), count, width) for count in (*heads, heads[1])]
+    for attend in (
+        listed_attention(row.counts, row.places),
+        padded_attention(row.counts, row.places, torch.device("cpu")),
+    ):
+        assert_same(
+            lambda *x, by=attend: by(layer, *x), lambda *x: attention_by_definition(row, layer, *x), parts, dtype
+        )
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "sliding", "half-sliding"])
-def test_the_fused_block_is_used_and_equals_the_models_own(architecture):
-    base = tiny.model(architecture)
-    for name, parameter in base.named_parameters():
-        if "norm" in name or "bias" in name:
-            parameter.uniform_(0.5, 1.5)
-    policy, results = tiny.policy(base=base, dropout=0.2), []
-    assert isinstance(policy.network, FusedNetwork)
-    for network in (policy.network, Network(policy.model)):
-        policy.network = network
-        with policy.adapter.dropout(1):
-            logprobs = policy.logprobs(PAIRS, 0.7)
-            results.append([logprobs, *torch.autograd.grad(logprobs.sum(), policy.adapter.parameters().values())])
-    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+@pytest.mark.parametrize(("count", "spread"), [(1, 1.0), (37, 2.0), (3001, 0.1), (3001, 2.0), (3001, 30.0)])
+def test_drawing_a_token(lanes, count, spread):
+    logits, settings = torch.randn(300, count) * spread, torch.rand(300, 3)
+    settings[:, 0] += 0.3
+    settings[:20, 0], settings[20:80, 1], settings[80:90, 2] = 0, 1, 0
+    temperature, top_p, uniform = settings.double().T[:, :, None]
+    logprobs = (logits / temperature.masked_fill(temperature == 0, 1)).log_softmax(-1)
+    asked = logprobs.exp(), top_p.masked_fill(temperature == 0, 0), uniform
+    tokens, chosen, entropy = drawn(logits, settings).double().T
+    assert draw_without_waiting(*asked).equal(draw(*asked))
+    assert (tokens != draw(*asked)).sum() <= 1  # a number may fall within rounding of an edge
+    torch.testing.assert_close(chosen, logprobs.gather(1, tokens.long()[:, None])[:, 0], atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(entropy, -(logprobs.exp() * logprobs).sum(1), atol=1e-4, rtol=1e-5)
 
 
-def test_a_model_that_the_fused_block_gets_wrong_runs_through_its_own_modules(monkeypatch):
-    monkeypatch.setattr(blocks, "swiglu", torch.nn.functional.glu)
-    policy = tiny.policy()
-    assert type(policy.network) is Network and policy.why_unpacked is None
+@pytest.mark.parametrize("spoilt", [torch.nan, torch.inf])
+def test_a_logit_that_is_not_finite_shows_in_the_entropy(lanes, spoilt):
+    logits = torch.randn(3, 37).index_fill(1, torch.tensor(36), spoilt)
+    assert drawn(logits, torch.tensor([[0, 1, 0.5], [1, 1, 0.5], [1, 0.9, 0.5]]))[:, 2].isnan().all()
 
 
-def test_attention_scores_too_large_for_bfloat16_keep_their_precision():
-    def policy(dtype):
-        base = tiny.model("qwen2")
-        attention = base.model.layers[0].self_attn
-        # Rotation barely turns this pair of coordinates, so every score gains the same large amount.
-        attention.k_proj.weight[3::4] = attention.q_proj.weight[3::4] = 0
-        attention.k_proj.bias[3::8] = attention.q_proj.bias[3::8] = 32
-        made = tiny.policy(base=base.to(dtype))
-        for name in ("k_proj", "q_proj"):
-            made.adapter.layers[f"model.layers.0.self_attn.{name}"].lora_b.data[3::4] = 0
-        return made
-
-    with torch.no_grad():
-        exact, rounded = policy(torch.float32).states(PAIRS), policy(torch.bfloat16)
-        assert rounded.network.large_scores == {0}
-        careful = relative_error(rounded.states(PAIRS), exact)
-        rounded.network.large_scores.clear()
-        assert careful < relative_error(rounded.states(PAIRS), exact) / 2
+@each_type
+@pytest.mark.parametrize("count", [3, 64, 2051])
+def test_scoring_tokens(lanes, dtype, count):
+    logits, tokens = numbers(5, count, dtype=dtype) * 4, torch.randint(count, (5,))
+    expected, slopes = (logits.float() / 0.7).log_softmax(-1), logits.clone()
+    for own, with_slopes in ((logits, False), (slopes, True)):
+        torch.testing.assert_close(
+            scored(own, tokens, 0.7, with_slopes), expected[range(5), tokens], atol=1e-5, rtol=1e-5
+        )
+    excess = expected.exp() - functional.one_hot(tokens, count)
+    torch.testing.assert_close(slopes.float(), excess, atol=1e-6, rtol=TOLERANCE[dtype])
 
 
-def test_an_adapter_of_an_int8_base_loads_in_plain_peft(tmp_path):
-    policy = tiny.policy(int8=True)
-    tiny.save_adapter(policy, tmp_path)
-    ((_, completion),) = make_decoder(policy, 1).sample([Request(PAIRS[0][0], 20, 1.0)])
-    plain = peft.PeftModel.from_pretrained(tiny.model(), tmp_path)
-    logits = plain(torch.tensor([completion.prompt + completion.tokens])).logits[0, len(completion.prompt) - 1 : -1]
-    expected = logits.log_softmax(-1).gather(1, torch.tensor(completion.tokens)[:, None])[:, 0]
-    assert completion.logprobs == pytest.approx(expected.tolist(), abs=0.1)
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (64, 96), (203, 51), (35, 3100)])
+def test_the_frozen_product(lanes, outputs, inputs):
+    matrix, bias = numbers(outputs, inputs), numbers(outputs)
+    frozen = Paneled(matrix, bias)
+    assert frozen.dense().equal(matrix)
+    for rows in (0, 1, 2, 5, 7, 16, 133):
+        x, grad = torch.randn(rows, inputs), torch.randn(rows, outputs)
+        torch.testing.assert_close(frozen(x), x @ matrix.T + bias, atol=5e-4, rtol=1e-5)
+        torch.testing.assert_close(frozen.backward(grad), grad @ matrix, atol=5e-4, rtol=1e-5)
+
+
+def test_only_weights_that_bf16_holds_exactly_are_paneled():
+    assert isinstance(freeze(numbers(9, 9), None, kernels=True), Paneled) == panels.are_fastest()
+    assert not isinstance(freeze(torch.randn(9, 9), None, kernels=True), Paneled)
+
+
+def gradient(policy):
+    pairs = list(zip(tiny.prompts([90, 20, 5]), tiny.prompts([70, 2, 11], shared=0, seed=1), strict=True))
+    with policy.adapter.dropout(1):
+        total = policy.logprobs(pairs, 0.7).sum()
+        return torch.cat([part.flatten() for part in torch.autograd.grad(total, policy.adapter.parameters().values())])
+
+
+@each_type
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_whole_model_gives_the_plain_gradient_whatever_the_threads(dtype, int8):
+    def policy(backend):
+        return tiny.policy(
+            base=tiny.model("qwen3", spread=0.05).bfloat16().to(dtype), dropout=0.1, int8=int8, backend=backend
+        )
+
+    fast, threads = policy(Backend.COMPILED), torch.get_num_threads()
+    assert isinstance(fast.network, CompiledNetwork)
+    expected, got = gradient(policy(Backend.TILED)), gradient(fast)
+    assert (got - expected).norm() < 3 * TOLERANCE[dtype] * expected.norm()
+    fast.network.checkpointing = True
+    assert gradient(fast).equal(got)
+    if isinstance(fast.head.frozen, Paneled) and not int8:  # a library's product may depend on them
+        try:
+            torch.set_num_threads(threads + 2)
+            assert gradient(fast).equal(got)
+        finally:
+            torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_without_a_compiler_there_is_one_notice_and_the_plain_path(compiler, monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    library.library.cache_clear()
+    try:
+        policies = [tiny.policy(), tiny.policy()]
+    finally:
+        library.library.cache_clear()
+    assert caplog.text.count("The CPU kernels cannot be built") == 1 and compiler in caplog.text
+    assert gradient(policies[1]).equal(gradient(tiny.policy(backend=Backend.TILED))) and not list(tmp_path.glob("*/*"))
+
+
+def test_a_damaged_copy_of_the_compiled_kernels_is_built_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "afcurl").mkdir()
+    library.cached_path(["-O0"]).write_bytes(b"")
+    assert library.compiled(["-O0"]).panel_width() > 0

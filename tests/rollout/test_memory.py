@@ -13,11 +13,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
-from afcurl.core.types import Request
-from afcurl.engine import engine
+from afcurl.core.types import Request, Work
+from afcurl.engine.runner import Runner
 from afcurl.policy.model import Policy
 from afcurl.rollout import planning
-from afcurl.rollout.planning import Footprint, Work, make_plan
+from afcurl.rollout.planning import Footprint, make_plan
 from afcurl.trainer.timing.shapes import SHAPES
 
 CPU = torch.device("cpu")
@@ -38,9 +38,11 @@ def plan(monkeypatch):
         outline = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SHAPES["paper"]), dtype="bfloat16")
     assert sum(parameter.numel() for parameter in outline.parameters()) == pytest.approx(1.777e9, rel=1e-3)
 
-    def make(memory_gb, sequences=1, **settings):
+    def make(memory_gb, sequences=1, device=CPU, **settings):
         config = load_config("paper", {"runtime.memory_gb": memory_gb, "batch_size": sequences, **settings})
-        return make_plan(config, Footprint(outline, torch.bfloat16, CPU, 8), Work(sequences, 896, trains=True), CPU)
+        return make_plan(
+            config, Footprint(outline, torch.bfloat16, device, 8), Work(sequences, 896, trains=True), device
+        )
 
     return make
 
@@ -50,6 +52,13 @@ def test_the_plan_gives_up_speed_only_as_memory_requires(plan):
     assert (roomy.slots, roomy.checkpointing) == (32, False)
     assert tight.slots < 32 and tight.checkpointing and 3.55 < tight.estimate_gb <= 5
     assert plan(3.5, runtime={"quantize": "int8"}).estimate_gb <= 3.5
+
+
+def test_the_plan_fills_a_card_of_any_size(plan, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    small, large = (plan(size, 256, torch.device("cuda")) for size in (7, 70))
+    assert 5.6 < small.estimate_gb <= 7 and 35 < large.estimate_gb <= 70
+    assert (large.slots, large.micro_batch_tokens, large.checkpointing) == (256, 16_384, False) and small.slots < 64
 
 
 def test_where_nothing_fits_each_remedy_named_does(plan):
@@ -82,12 +91,12 @@ def test_the_plan_is_stored_and_used_again_until_its_settings_change(model_folde
 
 
 def test_sampling_goes_on_in_fewer_slots_when_memory_runs_out(model_folder, monkeypatch, caplog):
-    sampler, decode = sampler_for(model_folder), engine._Runner.decode
+    sampler, decode = sampler_for(model_folder), Runner.decode
     requests = [Request(prompt, 1 + 3 * seed, 1.0, 1.0, seed) for seed, prompt in enumerate(tiny.prompts([7] * 12))]
     expected = sorted((index, completion.tokens) for index, completion in sampler.model.complete(requests))
     most = 3
     monkeypatch.setattr(
-        engine._Runner, "decode", lambda self, rows: torch.empty(1 << 58) if len(rows) > most else decode(self, rows)
+        Runner, "decode", lambda self, rows: torch.empty(1 << 58) if len(rows) > most else decode(self, rows)
     )
     assert sorted((index, completion.tokens) for index, completion in sampler.model.complete(requests)) == expected
     assert "Memory ran out. Trying again, sampling 3 at once" in caplog.text

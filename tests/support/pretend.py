@@ -12,7 +12,7 @@ def reply_with(monkeypatch, base, trained):
     """Each takes the number in the question. `trained` answers once the adapter is not zero. Returns the requests."""
     requests = []
 
-    class Decoder:
+    class Decoder(Scripted):
         def __init__(self, policy, *_):
             self.policy = policy
 

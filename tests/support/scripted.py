@@ -1,5 +1,7 @@
 """A real model opened for a test, and a decoder whose completions the test writes."""
 
+from contextlib import nullcontext
+
 from afcurl.core.config import load_config
 from afcurl.engine.scheduler import Row
 from afcurl.grading.task import Task
@@ -27,6 +29,8 @@ def attempts_of(sampler, problems, k):
 
 class Scripted:
     """Replies with `script(text of the prompt)` and an end, as far as the request allows."""
+
+    keeping = staticmethod(nullcontext)
 
     def __init__(self, chat, script):
         self._chat, self._script = chat, script

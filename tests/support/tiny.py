@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from afcurl.core.types import Batch
 from afcurl.policy.adapter import Adapter
 from afcurl.policy.chat import Chat
-from afcurl.policy.model import Policy
+from afcurl.policy.model import Backend, Policy
 
 TEMPERATURE = 0.7  # the paper's
 CHATML = (
@@ -85,14 +85,14 @@ def model(architecture="llama", spare_rows=0, spread=0.2):
     return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
 
 
-def policy(architecture="llama", dropout=0.0, base=None, chat=None, int8=False):
+def policy(architecture="llama", dropout=0.0, base=None, chat=None, int8=False, backend=Backend.COMPILED):
     """With an adapter that is not zero."""
     base = base or model(architecture)
-    adapter = Adapter(base, 4, 8, dropout, seed=0, int8=int8)
+    adapter = Adapter(base, 4, 8, dropout, seed=0, int8=int8, kernels=backend is Backend.COMPILED)
     generator = torch.Generator().manual_seed(1)
     for layer in adapter.layers.values():
         layer.lora_b.data.normal_(0, 0.1, generator=generator)
-    return Policy(base, chat or Chat(tokenizer(), "", {}), adapter)
+    return Policy(base, chat or Chat(tokenizer(), "", {}), adapter, backend)
 
 
 def save(folder, base=None, template=CHATML):

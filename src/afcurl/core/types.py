@@ -98,6 +98,15 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Work:
+    """The most that is asked of a model at once."""
+
+    sequences: int
+    tokens: int  # of the longest, prompt included
+    trains: bool
+
+
+@dataclass(frozen=True)
 class Plan:
     """The sizes that fit the memory."""
 

@@ -1,47 +1,63 @@
 """From logits to the next token of each row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from math import isfinite
 
 import torch
 from torch import Tensor
 
 from afcurl.core.errors import AfcurlError
 from afcurl.engine.scheduler import Row
+from afcurl.policy.hardware import sent_to
+from afcurl.policy.kernels.tokens import drawn
+from afcurl.policy.model import Backend
 
 _FIRST_CANDIDATES = 64
 
 
-def extend(rows: Sequence[Row], logits: Tensor) -> None:
-    """Append a token to each row."""
-    free = [number for number, row in enumerate(rows) if not row.request.options]
-    for row, own in zip(rows, logits, strict=True) if len(free) < len(rows) else ():
-        if row.request.options:
-            _check_finite(offered := own[list(row.options)])
-            row.choose(offered.tolist())
-    if free:
-        _extend_freely([rows[number] for number in free], logits if len(free) == len(rows) else logits[free])
-
-
-def _check_finite(values: Tensor) -> None:
-    if not values.isfinite().all():
+def extend(rows: Sequence[Row], logits: Tensor, backend: Backend, ids: Sequence[int] = ()) -> None:
+    """Append a token to each row, waiting once for the device. `ids` are the columns' tokens, if not all are there."""
+    options, parts = [row.options for row in rows], []
+    if not all(options):
+        # With one number from each row's own random stream.
+        settings = [(row.request.temperature, row.request.top_p, row.random.random()) for row in rows]
+        parts.append(_DRAWING[backend](logits, sent_to(logits.device, settings)).flatten())
+    if any(options):
+        column = {token: number for number, token in enumerate(ids)}
+        places = [(number, column.get(token, token)) for number, own in enumerate(options) for token in own]
+        parts.append(logits[sent_to(logits.device, places).unbind(1)])
+    values = torch.cat(parts).tolist()
+    if not all(map(isfinite, values)):
         raise AfcurlError(
             "The model's logits are not finite. Try runtime.dtype=float32, or a lower optimizer.lr in a new run."
         )
+    offered = iter(values[0 if all(options) else 3 * len(rows) :])
+    for number, (row, own) in enumerate(zip(rows, options, strict=True)):
+        if own:
+            row.choose(list(islice(offered, len(own))))
+        else:
+            token, logprob, entropy = values[3 * number : 3 * number + 3]
+            row.append(int(token), logprob, entropy)
 
 
-def _extend_freely(rows: Sequence[Row], logits: Tensor) -> None:
-    """With one number from each row's own random stream."""
-    settings = [(row.request.temperature, row.request.top_p, row.random.random()) for row in rows]
-    temperature, top_p, uniform = torch.tensor(settings, device=logits.device).T[:, :, None]
+def _drawn(draw: Callable[[Tensor, Tensor, Tensor], Tensor], logits: Tensor, settings: Tensor) -> Tensor:
+    """From each row's temperature, top-p and uniform number to its token, log-probability and entropy."""
+    temperature, top_p, uniform = settings.T[:, :, None]
     greedy = temperature == 0
     logprobs = (logits / temperature.masked_fill(greedy, 1.0)).log_softmax(-1)
     probs = logprobs.exp()
     entropy = -torch.linalg.vecdot(probs, logprobs)
-    _check_finite(entropy)
     tokens = draw(probs, top_p.masked_fill(greedy, 0.0), uniform)
-    chosen = logprobs.gather(-1, tokens[:, None])[:, 0]
-    for row, *drawn in zip(rows, tokens.tolist(), chosen.tolist(), entropy.tolist(), strict=True):
-        row.append(*drawn)
+    return torch.stack([tokens.float(), logprobs.gather(-1, tokens[:, None])[:, 0], entropy], 1)
+
+
+def draw_without_waiting(probs: Tensor, top_p: Tensor, uniform: Tensor) -> Tensor:
+    """It sorts every token, as asking how many are needed would make the host wait."""
+    best, ids = probs.sort(descending=True, stable=True)
+    of_nucleus = ids.gather(-1, _within(best.cumsum(-1), top_p, uniform))
+    return torch.where(top_p >= 1, _invert(probs.cumsum(-1), uniform), of_nucleus)[:, 0]
 
 
 def draw(probs: Tensor, top_p: Tensor, uniform: Tensor) -> Tensor:
@@ -60,14 +76,26 @@ def _draw_from_nucleus(probs: Tensor, top_p: Tensor, uniform: Tensor, candidates
     """Sort only the likeliest tokens, and look further for the rows whose nucleus is larger than that."""
     best, ids = probs.topk(min(candidates, probs.shape[-1]))
     mass = best.cumsum(-1)
-    last = (mass < top_p).sum(-1, keepdim=True).clamp_(max=mass.shape[-1] - 1)
-    tokens = ids.gather(-1, _invert(mass.minimum(mass.gather(-1, last)), uniform))[:, 0]
+    tokens = ids.gather(-1, _within(mass, top_p, uniform))[:, 0]
     short = mass[:, -1] < top_p[:, 0]
     if candidates < probs.shape[-1] and short.any():
         tokens[short] = _draw_from_nucleus(probs[short], top_p[short], uniform[short], candidates * 16)
     return tokens
 
 
+def _within(mass: Tensor, top_p: Tensor, uniform: Tensor) -> Tensor:
+    last = (mass < top_p).sum(-1, keepdim=True).clamp_(max=mass.shape[-1] - 1)
+    return _invert(mass.minimum(mass.gather(-1, last)), uniform)
+
+
 def _invert(mass: Tensor, uniform: Tensor) -> Tensor:
     """The first place where the cumulative `mass` reaches its share. That place never has probability 0."""
-    return torch.searchsorted(mass, (uniform * mass[:, -1:]).clamp_(min=torch.finfo(mass.dtype).tiny))
+    places = torch.searchsorted(mass, (uniform * mass[:, -1:]).clamp_(min=torch.finfo(mass.dtype).tiny))
+    return places.clamp_(max=mass.shape[-1] - 1)  # NaN is found later
+
+
+_DRAWING: dict[Backend, Callable[[Tensor, Tensor], Tensor]] = {
+    Backend.COMPILED: drawn,
+    Backend.TILED: partial(_drawn, draw),
+    Backend.BATCHED: partial(_drawn, draw_without_waiting),
+}

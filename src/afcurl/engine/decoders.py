@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from afcurl.core.types import Completion, Request
@@ -19,12 +20,16 @@ class Decoder(Protocol):
     def sample(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
         """Each completion as it ends, with the index of its request."""
 
+    def keeping(self) -> AbstractContextManager[None]:
+        """The adapter does not change in this block, so a request may go on from an earlier one's cache."""
 
-def make_decoder(policy: Policy, slots: int, cache_tokens: int | None = None) -> Decoder:
+
+def make_decoder(policy: Policy, slots: int, cache_tokens: int | None = None, longest: int = 0) -> Decoder:
+    """`longest` is the most tokens that a sequence is expected to reach."""
     reason = policy.why_unpacked
     if reason is None:
         if policy.device.type == "cuda":
-            if (engine := Engine(policy, slots, cache_tokens, Graphs())).agrees_with_model():
+            if (engine := Engine(policy, slots, cache_tokens, Graphs(), longest)).agrees_with_model():
                 return engine
             log.warning("CUDA graphs change this model's logits, so they are not used.")
         if (engine := Engine(policy, slots, cache_tokens)).agrees_with_model():

@@ -1,6 +1,7 @@
 """Sampling through transformers' generate(), for models that the engine cannot run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -28,6 +29,9 @@ class GenerateDecoder:
         if batch:
             yield from self._generate(batch)
 
+    def keeping(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def _fits_context(self, rows: Sequence[Row]) -> bool:
         """In a padded batch the longest prompt runs for as long as the longest completion."""
         reach = max(row.length for row in rows) + max(row.request.max_new_tokens for row in rows)
@@ -39,7 +43,9 @@ class GenerateDecoder:
 
         def choose(_: Tensor, scores: Tensor) -> Tensor:
             live = [number for number, row in enumerate(rows) if not row.done]
-            extend([rows[number] for number in live], scores[live, : policy.chat.vocabulary_size].float())
+            extend(
+                [rows[number] for number in live], scores[live, : policy.chat.vocabulary_size].float(), policy.backend
+            )
             tokens = policy.tensor([end if row.done else row.tokens[-1] for row in rows])
             return torch.zeros_like(scores).scatter_(1, tokens[:, None], 1.0)
 

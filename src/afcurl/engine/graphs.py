@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -15,15 +16,21 @@ Step = Callable[[Tensor], Tensor]  # from ids above positions, a column for each
 Capture = Callable[[Step, Tensor], Callable[[], Tensor]]
 
 
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all recordings, as cuBLAS keeps a workspace for each stream that it has met."""
+    return torch.cuda.Stream(device)
+
+
 def capture_on_cuda(step: Step, inputs: Tensor) -> Callable[[], Tensor]:
     with torch.cuda.device(inputs.device):
-        stream = torch.cuda.Stream()
+        stream = _side_stream(inputs.device)
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             step(inputs)  # libraries set themselves up on a first call, which must not be recorded
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=stream):
             output = step(inputs)
 
     def replay() -> Tensor:

@@ -5,11 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from afcurl.core.types import Completion, Request
+from afcurl.core.types import Completion, Request, Tokens
 from afcurl.policy.chat import Chat
-from afcurl.policy.model import shared_length
-
-_TOKENS_PER_PREFILL = 512
+from afcurl.policy.sequences import longest_overlap
 
 
 class Row:
@@ -19,7 +17,7 @@ class Row:
         self.index, self.request, self._chat = index, request, chat
         self.random = random.Random(request.seed)
         self.tokens: list[int] = []
-        self.done = False
+        self.done, self.slot = False, 0
         self._logprobs: list[float] = []
         self._entropy = 0.0
         self._option_logits: list[Sequence[float]] = []
@@ -27,6 +25,11 @@ class Row:
     @property
     def length(self) -> int:
         return len(self.request.prompt) + len(self.tokens)
+
+    @property
+    def cached(self) -> Tokens:
+        """The tokens that another row may take from it. The last one drawn has not been through the model."""
+        return (*self.request.prompt, *self.tokens[:-1]) if self.done else self.request.prompt
 
     def append(self, token: int, logprob: float, entropy: float) -> None:
         self.tokens.append(token)
@@ -63,35 +66,37 @@ class Row:
 
 
 class Admission(NamedTuple):
-    """A new row, whose first `shared` prompt tokens are copied from the slot `donor` instead of computed."""
+    """A new row, whose first `shared` prompt tokens are taken from `donor` instead of computed."""
 
     row: Row
-    slot: int
-    donor: int
+    donor: Row
     shared: int
 
 
 class Scheduler:
     """Keeps the running rows in the first slots, so that a decode step works on one dense block."""
 
-    def __init__(self, requests: Sequence[Request], slots: int, chat: Chat) -> None:
+    def __init__(self, requests: Sequence[Request], slots: int, chat: Chat, prefill_tokens: int) -> None:
         self._waiting = deque(enumerate(requests))
-        self._slots, self._chat = slots, chat
+        self._slots, self._chat, self._prefill_tokens = slots, chat, prefill_tokens
         self.running: list[Row] = []
 
     @property
     def busy(self) -> bool:
         return bool(self._waiting or self.running)
 
-    def admit(self) -> list[Admission]:
-        """Fill free slots. Donors make a system prompt, or K copies of a whole prompt, cost one prefill."""
-        admitted, budget = [], _TOKENS_PER_PREFILL
+    def admit(self, kept: Sequence[Row] = ()) -> list[Admission]:
+        """Fill free slots. Donors make a system prompt, or K copies of a whole prompt, cost one prefill.
+
+        `kept` are rows that have ended, and that the cache still holds.
+        """
+        admitted, budget = [], self._prefill_tokens
         while self._waiting and len(self.running) < self._slots and budget > 0:
             row = Row(*self._waiting.popleft(), self._chat)
-            reusable = row.request.prompt[:-1]  # the last token is run for its logits
-            overlaps = [shared_length([reusable, other.request.prompt]) for other in self.running]
-            shared = max(overlaps, default=0)
-            admitted.append(Admission(row, len(self.running), overlaps.index(shared) if shared else 0, shared))
+            row.slot, donors = len(self.running), [*self.running, *kept]
+            # The last token is run for its logits.
+            best, shared = longest_overlap(row.request.prompt[:-1], [other.cached for other in donors])
+            admitted.append(Admission(row, donors[best] if shared else row, shared))
             self.running.append(row)
             budget -= row.length - shared
         return admitted
@@ -104,6 +109,6 @@ class Scheduler:
                 done.append(self.running[slot])
                 last = self.running.pop()
                 if slot < len(self.running):
-                    self.running[slot] = last
+                    self.running[slot], last.slot = last, slot
                     moves.append((len(self.running), slot))
         return done, moves

@@ -45,6 +45,7 @@ class Adapter:
         device: torch.device | None = None,
         dtype: torch.dtype | None = None,
         int8: bool = False,
+        kernels: bool = False,
         stored_layers: Collection[str] = (),
     ) -> None:
         self._rank, self._alpha, self._dropout = rank, alpha, Dropout(dropout)
@@ -63,11 +64,14 @@ class Adapter:
         del modules  # or every replaced weight would be kept
         generator, mapped = torch.Generator().manual_seed(seed), MappedWeights()
         self.layers: dict[str, LoraLinear] = {}
+        self._projections: list[Projection] = []
         for names in groups.values():
             bases = [model.get_submodule(name) for name in names]
             matrices = [base.weight.T if isinstance(base, Conv1D) else base.weight for base in bases]
             bias = None if bases[0].bias is None else _joined([base.bias for base in bases], device, dtype)
-            projection = Projection(freeze(_joined(matrices, device, dtype), bias, int8), alpha / rank, self._dropout)
+            frozen = freeze(_joined(matrices, device, dtype), bias, int8, kernels=kernels)
+            projection = Projection(frozen, alpha / rank, self._dropout)
+            self._projections.append(projection)
             for name, base, matrix in zip(names, bases, matrices, strict=True):
                 layer = LoraLinear(projection, matrix.shape, rank, generator, isinstance(base, Conv1D), name)
                 self.layers[name] = layer.to(device)
@@ -96,6 +100,21 @@ class Adapter:
             yield
         finally:
             self._dropout.seed = None
+
+    def refresh_copy(self, dtype: torch.dtype) -> None:
+        for projection in self._projections:
+            projection.refresh_copy(dtype)
+
+    @contextmanager
+    def reading_copy(self) -> Iterator[None]:
+        """Products that are made in this block read a copy of the adapter, as `refresh_copy` last left it."""
+        try:
+            for projection in self._projections:
+                projection.reads_copy = True
+            yield
+        finally:
+            for projection in self._projections:
+                projection.reads_copy = False
 
     def files(self, tensors: Mapping[str, Tensor] | None = None) -> dict[str, bytes]:
         """With its own weights, or with `tensors` in their place."""

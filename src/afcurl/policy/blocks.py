@@ -18,6 +18,8 @@ from afcurl.policy.network import Forward, Network
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 _SIBLINGS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
+Block = Callable[[Tensor, Tensor, Tensor, Attend], Tensor]  # with the cosines and sines of each token's position
+
 
 def has_fused_blocks(config: Any) -> bool:
     text = config.get_text_config()
@@ -34,14 +36,13 @@ class FusedNetwork(Network):
     def forward(self) -> Forward:
         body, eps = self._body, self._config.rms_norm_eps
         blocks = [
-            _block(module, Layer(number, module.self_attn.scaling, window, number in self.large_scores), eps)
+            self._made(module, Layer(number, module.self_attn.scaling, window, number in self.large_scores), eps)
             for number, (module, window) in enumerate(zip(body.layers, self._windows(), strict=True))
         ]
 
         def run(ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
             hidden = body.embed_tokens(ids)
-            cos, sin = (part[0, :, None] for part in body.rotary_emb(hidden, positions[None]))
-            sin[..., : sin.shape[-1] // 2].neg_()  # so that rotating is a roll
+            cos, sin = self._angles(hidden, positions)
             for block in blocks:
                 if self.checkpointing and torch.is_grad_enabled():
                     hidden = checkpoint(block, hidden, cos, sin, attend, use_reentrant=False, preserve_rng_state=False)
@@ -51,25 +52,43 @@ class FusedNetwork(Network):
 
         return run
 
+    def _angles(self, hidden: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        cos, sin = (part[0, :, None] for part in self._body.rotary_emb(hidden, positions[None]))
+        sin[..., : sin.shape[-1] // 2].neg_()  # so that rotating is a roll
+        return cos, sin
 
-def _block(module: Any, layer: Layer, eps: float) -> Callable[[Tensor, Tensor, Tensor, Attend], Tensor]:
+    @staticmethod
+    def _made(module: Any, layer: Layer, eps: float) -> Block:
+        return _block(module, layer, eps)
+
+
+def head_counts(attention: Any) -> tuple[int, int]:
+    """Of queries, and of keys."""
+    return attention.q_proj.out_features // attention.head_dim, attention.k_proj.out_features // attention.head_dim
+
+
+def head_norms(attention: Any) -> Tensor | None:
+    """A row for each query and key head, in a model that norms them."""
+    if not hasattr(attention, "q_norm"):
+        return None
+    heads, key_heads = head_counts(attention)
+    return torch.cat([attention.q_norm.weight.expand(heads, -1), attention.k_norm.weight.expand(key_heads, -1)])
+
+
+def _block(module: Any, layer: Layer, eps: float) -> Block:
     own, mlp = module.self_attn, module.mlp
     first_norm, second_norm = module.input_layernorm.weight, module.post_attention_layernorm.weight
     qkv, out, gate_up, down = (
         linear.projection.product(first_norm.dtype) for linear in (own.q_proj, own.o_proj, mlp.gate_proj, mlp.down_proj)
     )
-    width = own.head_dim
-    heads, key_heads = own.q_proj.out_features // width, own.k_proj.out_features // width
-    head_norms = None
-    if hasattr(own, "q_norm"):
-        head_norms = torch.cat([own.q_norm.weight.expand(heads, -1), own.k_norm.weight.expand(key_heads, -1)])
+    (heads, key_heads), width, norms = head_counts(own), own.head_dim, head_norms(own)
 
     def block(hidden: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
         tokens = len(hidden)
         projected = qkv(rms_norm(hidden, first_norm, eps)).view(tokens, -1, width)
         turning, value = projected.split_with_sizes([heads + key_heads, key_heads], 1)
-        if head_norms is not None:
-            turning = torch.rms_norm(turning, [width], None, eps) * head_norms
+        if norms is not None:
+            turning = torch.rms_norm(turning, [width], None, eps) * norms
         turned = torch.addcmul(turning * cos, turning.roll(width // 2, -1), sin)
         query, key = turned.split_with_sizes([heads, key_heads], 1)
         hidden = out(attend(layer, query, key, value).reshape(tokens, -1)).add_(hidden)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from afcurl.policy import hardware
+from afcurl.policy.kernels.panels import Panels, are_fastest
 
 _INT8_KERNEL_ROWS = 32  # with more, one conversion to floating point is cheaper
 _ROWS_QUANTISED_AT_ONCE = 1024
@@ -63,6 +64,25 @@ class Halved(Frozen):
         return hardware.unpack_halves(self._packed)
 
 
+class Paneled(Frozen):
+    """As `Halved`, through our own product, on weights that bf16 holds exactly."""
+
+    def __init__(self, matrix: Tensor, bias: Tensor | None) -> None:
+        self.bias, self.nbytes = bias, 2 * matrix.numel()
+        self._panels = Panels(matrix)
+        self._transposed: Panels | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._panels(x) if self.bias is None else self._panels(x).add_(self.bias)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        self._transposed = self._transposed or Panels(self._panels.dense().T)
+        return self._transposed(grad)
+
+    def dense(self) -> Tensor:
+        return self._panels.dense().float()
+
+
 class Int8(Frozen):
     """One scale for each output. Activations are not quantised, as a few of theirs are far larger than the rest."""
 
@@ -83,14 +103,22 @@ class Int8(Frozen):
         return self._matrix.to(self._scales.dtype).mul_(self._scales[:, None])
 
 
-def freeze(matrix: Tensor, bias: Tensor | None, int8: bool = False, keep_dense: bool = False) -> Frozen:
+def freeze(
+    matrix: Tensor, bias: Tensor | None, int8: bool = False, keep_dense: bool = False, kernels: bool = False
+) -> Frozen:
     if int8:
         return Int8(matrix, bias)
+    if kernels and matrix.is_cpu and matrix.dtype == torch.float32 and are_fastest() and _fits_bf16(matrix):
+        return Paneled(matrix, bias)
     if matrix.is_cpu and matrix.dtype == torch.float32 and hardware.can_pack_halves() and _fits_fp16(matrix):
         return Halved(matrix, bias)
     if matrix.is_cpu and hardware.can_prepack(matrix.dtype):
         return Prepacked(matrix, bias, keep_dense)
     return Frozen(matrix, bias)
+
+
+def _fits_bf16(matrix: Tensor) -> bool:
+    return all(rows.bfloat16().float().equal(rows) for rows in matrix.split(_ROWS_QUANTISED_AT_ONCE))
 
 
 def _fits_fp16(matrix: Tensor) -> bool:

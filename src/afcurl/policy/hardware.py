@@ -1,6 +1,8 @@
 """The device and number type to run on. Every private torch call is in this file, behind a public fallback."""
 
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +28,11 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
+
+
+def sent_to(device: torch.device, values: Sequence[Any]) -> Tensor:
+    """Without waiting for CUDA, which stages the numbers before it returns. MPS would read them after they are gone."""
+    return torch.tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
 def wait_for(device: torch.device) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from afcurl.policy.frozen import Frozen, freeze
+from afcurl.policy.kernels.tokens import scored
 
 LOGITS_PER_CHUNK = 12_000_000  # whatever the vocabulary
 _LOGITS_IN_CPU_CACHE = 500_000
@@ -15,20 +16,26 @@ PREPACKED_UP_TO = 100_000_000  # weights; the packed head is a second copy
 class Head:
     """`linear` is None for a model whose logits are more than a product: its states are then its logits."""
 
-    def __init__(self, linear: Any, vocabulary_size: int, softcap: float | None) -> None:
+    def __init__(self, linear: Any, vocabulary_size: int, softcap: float | None, kernels: bool = False) -> None:
         self._vocabulary_size, self._softcap = vocabulary_size, softcap
         self.chunk_tokens = max(1, LOGITS_PER_CHUNK // vocabulary_size)
         self.frozen: Frozen | None = None
+        self._has_kernels, self._linear = kernels, linear
         if linear is not None:
             # A model's spare rows are ids that mean nothing.
             matrix = linear.weight.detach()[:vocabulary_size]
             bias = None if linear.bias is None else linear.bias[:vocabulary_size]
             small = matrix.numel() <= PREPACKED_UP_TO
-            self.frozen = freeze(matrix, bias, keep_dense=True) if small else Frozen(matrix, bias)
+            self.frozen = freeze(matrix, bias, keep_dense=True, kernels=kernels) if small else Frozen(matrix, bias)
 
     def logits(self, states: Tensor) -> Tensor:
         """In fp32, without a gradient."""
         return self._capped(self._products(states).float())
+
+    def logits_of(self, states: Tensor, ids: Tensor) -> Tensor:
+        """Those columns of `logits` alone."""
+        bias = None if self._linear.bias is None else self._linear.bias[ids]
+        return self._capped(torch.nn.functional.linear(states, self._linear.weight[ids], bias).float())
 
     def logprobs(self, states: Tensor, tokens: Tensor, temperature: float) -> Tensor:
         """log pi of each token at the sampling temperature. Greedy sampling is scored at 1."""
@@ -49,9 +56,12 @@ class Head:
 
     def _chunk(self, states: Tensor, tokens: Tensor, temperature: float, with_slopes: bool) -> tuple[Tensor, Tensor]:
         products = self._products(states)
-        rows = max(4, _LOGITS_IN_CPU_CACHE // self._vocabulary_size) if states.is_cpu else len(states)
-        blocks = zip(products.split(rows), tokens[:, None].split(rows), strict=True)
-        logprobs = torch.cat([self._block(*block, temperature, with_slopes) for block in blocks])[:, 0]
+        if self._has_kernels and not self._softcap:
+            logprobs = scored(products := products.contiguous(), tokens, temperature, with_slopes)
+        else:
+            rows = max(4, _LOGITS_IN_CPU_CACHE // self._vocabulary_size) if states.is_cpu else len(states)
+            blocks = zip(products.split(rows), tokens[:, None].split(rows), strict=True)
+            logprobs = torch.cat([self._block(*block, temperature, with_slopes) for block in blocks])[:, 0]
         if not with_slopes:
             return logprobs, states[:0]
         if self.frozen is None:

@@ -47,18 +47,31 @@ class Projection:
     def __init__(self, frozen: Frozen, scale: float, dropout: Dropout) -> None:
         self.frozen, self._scale, self._dropout = frozen, scale, dropout
         self.layers: list[LoraLinear] = []
+        self.reads_copy = False
+        self._copy: tuple[Tensor, ...] = ()
+
+    @property
+    def scale(self) -> float:
+        return self._scale / (1 - self._dropout.rate) if self._dropout.is_on else self._scale
+
+    def masks(self, like: Tensor) -> list[Tensor]:
+        return [self._dropout.mask(like, layer.name) for layer in self.layers] if self._dropout.is_on else []
+
+    def refresh_copy(self, dtype: torch.dtype) -> None:
+        """The copy never moves in memory, so a recorded graph goes on reading it."""
+        now = tuple(part.to(dtype) for part in self._joined())
+        self._copy = tuple(old.copy_(new) for old, new in zip(self._copy, now, strict=False)) or now
 
     def product(self, dtype: torch.dtype) -> Product:
         """With the adapter as it is now. Sampling calls this once, and the result for every token."""
-        frozen, dropout = self.frozen, self._dropout
-        scale = self._scale / (1 - dropout.rate) if dropout.is_on else self._scale
-        exact_a = torch.cat([layer.lora_a for layer in self.layers])
-        exact_b = torch.block_diag(*(layer.lora_b.T for layer in self.layers)) * scale
+        frozen = self.frozen
+        if self.reads_copy:
+            return lambda x: frozen(x).addmm_(x @ self._copy[0].T, self._copy[1])
+        exact_a, exact_b = self._joined()
         a, b = exact_a.to(dtype), exact_b.to(dtype)
 
         def trained(x: Tensor) -> Tensor:
-            masks = [dropout.mask(x, layer.name) for layer in self.layers] if dropout.is_on else []
-            out: Tensor = _LoraProduct.apply(x, a, b, frozen, masks)  # type: ignore[no-untyped-call]
+            out: Tensor = _LoraProduct.apply(x, a, b, frozen, self.masks(x))  # type: ignore[no-untyped-call]
             return out
 
         if torch.is_grad_enabled():
@@ -72,6 +85,10 @@ class Projection:
             return frozen(x).addmm_(x @ down, b)
 
         return sampling
+
+    def _joined(self) -> tuple[Tensor, Tensor]:
+        a = torch.cat([layer.lora_a for layer in self.layers])
+        return a, torch.block_diag(*(layer.lora_b.T for layer in self.layers)) * self.scale
 
 
 class LoraLinear(nn.Module):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from os.path import commonprefix
+from enum import Enum, auto
 from typing import Any
 
 import torch
@@ -15,21 +15,28 @@ from afcurl.policy.adapter import Adapter
 from afcurl.policy.attention import Layer, by_key_head, packed_attention
 from afcurl.policy.blocks import FusedNetwork, has_fused_blocks
 from afcurl.policy.chat import Chat
+from afcurl.policy.hardware import sent_to
 from afcurl.policy.head import Head
+from afcurl.policy.kernels.attention import listed_attention
+from afcurl.policy.kernels.library import DTYPES, library
+from afcurl.policy.kernels.network import CompiledNetwork
 from afcurl.policy.memory import is_out_of_memory
 from afcurl.policy.network import Network
+from afcurl.policy.padded import padded_attention
+from afcurl.policy.sequences import Pair, joined_row
 from afcurl.policy.text_model import text_body
 
 log = logging.getLogger(__name__)
 
-Pair = tuple[Tokens, Tokens]  # a prompt and its completion
-
 _LARGE_SCORE = 64  # from here on, rounding to bf16 changes an attention weight by up to a quarter
 
 
-def shared_length(sequences: Sequence[Tokens]) -> int:
-    """How many leading tokens all of `sequences` have in common."""
-    return len(commonprefix(sequences))
+class Backend(Enum):
+    """How attention is computed and tokens are drawn."""
+
+    COMPILED = auto()
+    TILED = auto()  # in PyTorch's operations, for a CPU
+    BATCHED = auto()  # for a GPU
 
 
 def context_of(model: Any) -> int | None:
@@ -38,15 +45,19 @@ def context_of(model: Any) -> int | None:
 
 
 class Policy:
-    def __init__(self, model: Any, chat: Chat, adapter: Adapter) -> None:
+    def __init__(self, model: Any, chat: Chat, adapter: Adapter, backend: Backend = Backend.COMPILED) -> None:
+        """`backend` is the one to try first on a CPU."""
         self.model, self.chat, self.adapter = model, chat, adapter
         self.device: torch.device = model.get_input_embeddings().weight.device
         self.dtype: torch.dtype = model.get_input_embeddings().weight.dtype
         self.context = context_of(model)
         softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-        self.head = Head(model.get_output_embeddings(), chat.vocabulary_size, softcap)
+        has_kernels = (
+            backend is Backend.COMPILED and self.device.type == "cpu" and self.dtype in DTYPES and bool(library())
+        )
+        self.head = Head(model.get_output_embeddings(), chat.vocabulary_size, softcap, has_kernels)
         self.why_unpacked: str | None = None  # set when the model cannot run with our attention
-        self._choose_paths()
+        self._choose_paths(backend if self.device.type == "cpu" else Backend.BATCHED, has_kernels)
 
     def states(self, pairs: Sequence[Pair]) -> Tensor:
         """One row for each completion token, in order, from which the head predicts that token."""
@@ -66,7 +77,7 @@ class Policy:
         return [float(part.sum()) for part in logprobs.split([len(ending) for ending in endings])]
 
     def tensor(self, values: Sequence[float]) -> Tensor:
-        return torch.tensor(values, device=self.device)
+        return sent_to(self.device, values)
 
     @torch.inference_mode()
     def agrees_with_model(self, pairs: Sequence[Pair], logits: Tensor) -> bool:
@@ -91,17 +102,21 @@ class Policy:
                 config.sliding_window = window
 
     @torch.inference_mode()
-    def _choose_paths(self) -> None:
+    def _choose_paths(self, wanted: Backend, has_kernels: bool) -> None:
         """The fastest way of running the model that gives its own logits."""
+        plain = Backend.TILED if wanted is Backend.COMPILED else wanted
+        ways: list[tuple[type[Network], Backend]] = [(FusedNetwork, plain), (Network, plain)]
+        if has_kernels:
+            ways = [(CompiledNetwork, wanted), ways[0], (Network, wanted), ways[1]]
         with self.probe() as pairs:
-            for kind in [FusedNetwork, Network] if has_fused_blocks(self.model.config) else [Network]:
+            for kind, self.backend in (way for way in ways if way[0] is Network or has_fused_blocks(self.model.config)):
                 self.network = kind(self.model)
                 try:
                     self._find_large_scores(pairs[0][0])
                     if self.agrees_with_model(pairs, self.head.logits(self._packed_states(pairs))):
                         if self.why_unpacked:
                             log.warning(
-                                "The fused block cannot run this model (%s). Using its own modules, which are slower.",
+                                "The fastest path cannot run this model (%s). Using a slower one.",
                                 self.why_unpacked,
                             )
                         self.why_unpacked = None
@@ -137,16 +152,14 @@ class Policy:
         return rows[0, -len(completion) :]
 
     def _packed_states(self, pairs: Sequence[Pair]) -> Tensor:
-        """All sequences in one row without padding, after one copy of the prefix that they share."""
-        shared = shared_length([prompt[:-1] for prompt, _ in pairs]) if len(pairs) > 1 else 0
-        ids, positions, lengths = list(pairs[0][0][:shared]), list(range(shared)), []
-        predictors: list[int] = []
-        for prompt, completion in pairs:
-            own = prompt[shared:] + completion[:-1]
-            ids += own
-            positions += range(shared, shared + len(own))
-            lengths.append(len(own))
-            predictors += range(len(ids) - len(completion), len(ids))
-        places = self.tensor(positions)
-        hidden = self.network.forward()(self.tensor(ids), places, packed_attention(shared, lengths, places))
-        return hidden.index_select(0, self.tensor(predictors))
+        row = joined_row(pairs, in_branches=self.backend is not Backend.TILED)
+        positions = self.tensor(row.positions)
+        if self.backend is Backend.COMPILED:
+            attend = listed_attention(row.counts, row.places)
+        elif self.backend is Backend.BATCHED:
+            attend = padded_attention(row.counts, row.places, self.device)
+        else:
+            shared = len(row.places[-1]) - row.counts[-1]
+            attend = packed_attention(shared, [row.counts[0] - shared, *row.counts[1:]], positions)
+        hidden = self.network.forward()(self.tensor(row.ids), positions, attend)
+        return hidden.index_select(0, self.tensor(row.predictors))

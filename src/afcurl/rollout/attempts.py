@@ -33,9 +33,10 @@ def attempt(
     for start in range(0, len(numbers), size):
         own = {number: work.problems[number // work.k] for number in group.own(numbers[start : start + size])}
         made = []
-        for number, one in _round(sampler, own, work, progress):
-            made.append((number, asdict(one)))
-            yield number, one
+        with sampler.keeping():
+            for number, one in _round(sampler, own, work, progress):
+                made.append((number, asdict(one)))
+                yield number, one
         for number, fields in chain.from_iterable(group.gather(made)):
             if number not in own:
                 progress.advance(work.label)

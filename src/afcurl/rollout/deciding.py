@@ -1,6 +1,7 @@
 """An answer for each problem, with how sure the model is of it. No gold is read."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from math import exp
 from typing import NamedTuple
 
@@ -26,8 +27,9 @@ class Decider:
         """Each with its problem's index. On labels, the answer is always one of them."""
         size = _ROUND if self._taught else self._sampler.round_size
         for start in range(0, len(problems), size):
-            for index, decision in self._round(problems[start : start + size]):
-                yield start + index, decision
+            with nullcontext() if self._taught else self._sampler.keeping():
+                for index, decision in self._round(problems[start : start + size]):
+                    yield start + index, decision
 
     def reply(self, problem: Problem, until: Callable[[str], bool]) -> tuple[Completion, Decision]:
         """The model's own completion, and whatever answer it marks."""

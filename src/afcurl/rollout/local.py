@@ -1,6 +1,7 @@
 """The sampler for a model in this process."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from afcurl.core.config.schema import Sampling
@@ -35,6 +36,9 @@ class LocalSampler(Sampler):
 
     def force(self, cases: Sequence[tuple[Problem, Completion]]) -> Iterable[tuple[int, str | None]]:
         return enumerate(self.finisher.forced(cases))
+
+    def keeping(self) -> AbstractContextManager[None]:
+        return self.model.decoder.keeping()
 
     def cut(self, completion: Completion, tokens: int) -> Completion:
         return Completion(self.model.chat.decode(completion.tokens[:tokens]), finished=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from afcurl.core.errors import AfcurlError
-from afcurl.core.types import Completion, Plan, Request
+from afcurl.core.types import Completion, Plan, Request, Work
 from afcurl.engine.decoders import make_decoder
 from afcurl.policy.memory import is_out_of_memory, release_freed
 from afcurl.policy.model import Policy
@@ -14,10 +14,12 @@ log = logging.getLogger(__name__)
 
 
 class LoadedModel:
-    def __init__(self, policy: Policy, plan: Plan) -> None:
+    def __init__(self, policy: Policy, plan: Plan, work: Work) -> None:
         self.policy, self.chat, self.plan = policy, policy.chat, plan
         policy.network.checkpointing = plan.checkpointing
-        self.decoder = make_decoder(policy, plan.slots, plan.cache_tokens)
+        # A GPU's cache is made once, with every slot.
+        slots = min(plan.slots, work.sequences) if policy.device.type == "cuda" else plan.slots
+        self.decoder = make_decoder(policy, slots, plan.cache_tokens, work.tokens)
 
     def complete(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
         """The decoder's, going on in fewer slots when memory runs out."""
@@ -43,7 +45,8 @@ class LoadedModel:
                 "or start anew with runtime.quantize=int8, a lower --max-new-tokens or a smaller model."
             )
         log.warning("Memory ran out. Trying again, %s.", how)
-        self.plan, self.decoder.slots, self.policy.network.checkpointing = plan, plan.slots, plan.checkpointing
+        self.plan, self.policy.network.checkpointing = plan, plan.checkpointing
+        self.decoder.slots = min(self.decoder.slots, plan.slots)
         release_freed(self.policy.device)
 
     def room(self, used: int, wanted: int) -> int:

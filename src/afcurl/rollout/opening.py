@@ -7,17 +7,17 @@ from dataclasses import replace
 import torch
 
 from afcurl.core.config import Config
-from afcurl.core.types import Plan, derive_seed
+from afcurl.core.types import Plan, Work, derive_seed
 from afcurl.grading.task import Task, system_prompt
 from afcurl.policy.adapter import Adapter, layers_in
 from afcurl.policy.chat import Chat
 from afcurl.policy.hardware import choose_device, choose_dtype
 from afcurl.policy.loading import load_chat, load_model, load_outline
 from afcurl.policy.memory import keep_freed, release_freed
-from afcurl.policy.model import Policy, context_of
+from afcurl.policy.model import Backend, Policy, context_of
 from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.model import LoadedModel
-from afcurl.rollout.planning import GB, Footprint, Work, budget_of, make_plan
+from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan
 
 log = logging.getLogger(__name__)
 
@@ -59,12 +59,14 @@ def open_model(
         device=device,
         dtype=dtype,
         int8=int8,
+        kernels=runtime.kernels,
         stored_layers=layers_in(adapter) if adapter else (),
     )
     if adapter:
         layers.load(adapter)
     keep_freed()
-    return LocalSampler(LoadedModel(Policy(base, chat, layers), plan), task, config.sampling)
+    policy = Policy(base, chat, layers, Backend.COMPILED if runtime.kernels else Backend.TILED)
+    return LocalSampler(LoadedModel(policy, plan, work), task, config.sampling)
 
 
 def _plan(config: Config, work: Work, stored: Plan | None, device: torch.device, dtype: torch.dtype) -> Plan:

@@ -1,7 +1,7 @@
 """The memory plan: a peak estimated from the model's shape, and the sizes that keep it within a budget."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +10,8 @@ from afcurl.core.config import Config
 from afcurl.core.config.schema import Runtime
 from afcurl.core.distributed import processes_on_host
 from afcurl.core.errors import AfcurlError
-from afcurl.core.types import Plan
+from afcurl.core.types import Plan, Work
+from afcurl.engine.engine import FINISH_TOKENS, prefill_tokens
 from afcurl.policy.blocks import has_fused_blocks
 from afcurl.policy.head import LOGITS_PER_CHUNK, PREPACKED_UP_TO
 from afcurl.policy.memory import held_bytes, usable_bytes
@@ -19,16 +20,7 @@ from afcurl.policy.text_model import block_linears, other_senses
 GB = 1e9
 _KERNELS = 0.2 * GB  # the libraries' code and workspace, once they have run
 _SLACK = 1.3  # an allocator holds more than its tensors
-_PREFILL_TOKENS = 512
-
-
-@dataclass(frozen=True)
-class Work:
-    """The most that is asked at once."""
-
-    sequences: int
-    tokens: int  # of the longest, prompt included
-    trains: bool
+_MOST_ON_CUDA, _MOST_ELSEWHERE = (256, 16_384), (32, 1024)  # slots, and tokens in a micro-batch
 
 
 class Footprint:
@@ -36,7 +28,8 @@ class Footprint:
 
     def __init__(self, outline: Any, dtype: torch.dtype, device: torch.device, rank: int) -> None:
         config, linears = outline.config.get_text_config(), block_linears(outline).values()
-        self._size = dtype.itemsize
+        self._size, self._prefill = dtype.itemsize, prefill_tokens(device)
+        self._drawing = 20 if device.type == "cpu" else 48  # bytes for each logit, as a GPU sorts them all
         self._layers, self._vocabulary = int(config.num_hidden_layers), int(config.vocab_size)
         self._hidden, each = int(config.hidden_size), _layer_configs(config)
         self._heads = max(getattr(own, "num_attention_heads", 1) for own in each)
@@ -63,9 +56,12 @@ class Footprint:
         weights = self._in_blocks * (1 if int8 else self._size) + self._other * self._size
         return weights + self._adapter * (6 if trains else 3) + self._largest * self._size
 
+    def cache(self, slots: int, tokens: int) -> float:
+        return slots * (tokens + FINISH_TOKENS) * self._cache * self._size
+
     def sampling(self, slots: int, tokens: int) -> float:
-        prefill = min(slots * tokens, _PREFILL_TOKENS + tokens) * self._kept
-        return _SLACK * ((slots * tokens * self._cache + prefill) * self._size + slots * self._vocabulary * 4 * 5)
+        prefill = min(slots * tokens, self._prefill + tokens) * self._kept * self._size
+        return _SLACK * (self.cache(slots, tokens) + prefill + slots * self._vocabulary * self._drawing)
 
     def update(self, batch_tokens: int, tokens: int, checkpointing: bool) -> float:
         block = self._kept + self._heads * tokens / 2  # the attention weights
@@ -83,18 +79,23 @@ def make_plan(config: Config, footprint: Footprint, work: Work, device: torch.de
     """The fastest plan that fits."""
     runtime, held = config.runtime, held_bytes(device) + _KERNELS
     budget = budget_of(runtime, device)
+    most_slots, most_tokens = _MOST_ON_CUDA if device.type == "cuda" else _MOST_ELSEWHERE
 
     def fitted(work: Work, int8: bool) -> Plan:
         """Or the smallest, if none does."""
         resting = held + footprint.resting(int8, work.trains)
-        for slots in _halves(runtime.slots, 1):
-            if resting + (sampling := footprint.sampling(min(slots, work.sequences), work.tokens)) <= budget:
+        for slots in _halves(runtime.slots or most_slots, 1):
+            sampling = footprint.sampling(min(slots, work.sequences), work.tokens)
+            # Recorded graphs hold on to their cache during the update.
+            lasting = footprint.cache(min(slots, work.sequences), work.tokens) if device.type == "cuda" else 0.0
+            least_update = footprint.update(work.tokens, work.tokens, False) if work.trains and lasting else 0.0
+            if resting + max(sampling, lasting + least_update) <= budget:
                 break
-        micro_batch, checkpointing, update = runtime.micro_batch_tokens, False, 0.0
+        micro_batch, checkpointing, update = runtime.micro_batch_tokens or most_tokens, False, 0.0
         sizes = list(_halves(micro_batch, min(micro_batch, work.tokens))) if work.trains else []
         for checkpointing, micro_batch in ((on, size) for on in (False, True) for size in sizes):
             batch_tokens = max(work.tokens, min(micro_batch, config.batch_size * work.tokens))
-            if resting + (update := footprint.update(batch_tokens, work.tokens, checkpointing)) <= budget:
+            if resting + (update := lasting + footprint.update(batch_tokens, work.tokens, checkpointing)) <= budget:
                 break
         # Longer prompts than were planned for share what is left, in fewer slots.
         cache_tokens = int(min(slots, work.sequences) * work.tokens * max(1.0, (budget - resting) / sampling))

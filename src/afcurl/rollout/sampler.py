@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from afcurl.core.config.schema import Sampling
@@ -23,6 +24,10 @@ class Sampler(Protocol):
 
     def force(self, cases: Sequence[tuple[Problem, Completion]]) -> Iterable[tuple[int, str | None]]:
         """The answer that each completion gives once it is made to give one, with its index."""
+
+    def keeping(self) -> AbstractContextManager[None]:
+        """A block in which a completion is finished from its cache, if that still holds it."""
+        return nullcontext()
 
     def cut(self, completion: Completion, tokens: int) -> Completion | None:
         """What a budget of so many tokens would have left of a longer completion, if that can be known."""

@@ -14,7 +14,7 @@ _FUNCTIONS = ("grader.function", "region.function")
 # These may change when a run is resumed. The data is compared by its content instead.
 _FREE = {
     *("steps", "save_every", "save_minutes", "keep_checkpoints", "data", "dev", "test", "log.tensorboard"),
-    *("validation.patience", "validation.ship_best"),
+    *("validation.patience", "validation.ship_best", "runtime.kernels"),
     *("runtime.timeout_seconds", "runtime.retries", "runtime.requests", "runtime.allow_changed_weights", *PLANNED_FROM),
 }
 

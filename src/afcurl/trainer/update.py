@@ -11,7 +11,8 @@ from torch import Tensor
 
 from afcurl.core.types import OPTIMIZER_FILE, Batch, Sample, derive_seed
 from afcurl.policy.memory import is_out_of_memory
-from afcurl.policy.model import Policy, shared_length
+from afcurl.policy.model import Backend, Policy
+from afcurl.policy.sequences import shared_length
 from afcurl.rollout.model import LoadedModel
 from afcurl.trainer import objective
 
@@ -156,17 +157,19 @@ class Updater:
         return float(loss.detach()), logprobs.detach()
 
     def _micro_batches(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
-        """Whole samples, up to the token budget. The prefix that they all share counts once."""
+        """Whole samples, up to the token budget. A prefix of them all counts once, as does a repeated prompt."""
         shared = shared_length([sample.prompt for sample in samples])
         batch: list[Sample] = []
         size = shared
         for sample in samples:
             own = len(sample.prompt) + len(sample.tokens) - shared
-            if batch and size + own > self.micro_batch_tokens:
+            is_repeat = self._policy.backend is not Backend.TILED and any(sample.prompt == one.prompt for one in batch)
+            added = len(sample.tokens) if is_repeat and self._policy.why_unpacked is None else own
+            if batch and size + added > self.micro_batch_tokens:
                 yield batch
-                batch, size = [], shared
+                batch, size, added = [], shared, own
             batch.append(sample)
-            size += own
+            size += added
         if batch:
             yield batch
 

@@ -148,8 +148,11 @@ class Runtime(Section):
     memory_gb: Weight = _setting(
         0.0, "The memory plan's budget, in 10^9 bytes. 0 is 90% of what is free, shared among a host's processes."
     )
-    slots: Positive = _setting(32, "The most completions sampled at once.")
-    micro_batch_tokens: Positive = _setting(1024, "The most tokens in one pass of the update. A sample is never split.")
+    slots: Count = _setting(0, "The most completions sampled at once. 0 is 32, or 256 with CUDA.")
+    micro_batch_tokens: Count = _setting(
+        0, "The most tokens in one pass of the update, which never splits a sample. 0 is 1,024, or 16,384 with CUDA."
+    )
+    kernels: bool = _setting(True, "On a CPU, compile and use afcurl's own kernels. They round differently.")
     trust_remote_code: bool = _setting(False, "Let a model run code of its own.")
     allow_changed_weights: bool = _setting(False, "Use a run although its base's weights are not those it trained on.")
     timeout_seconds: Annotated[Real, Field(ge=0.1, le=1e6)] = _setting(

@@ -10,7 +10,8 @@ from afcurl.core.types import Sample
 from afcurl.policy.frozen import freeze
 from afcurl.policy.hardware import wait_for
 from afcurl.policy.lora import LoraLinear
-from afcurl.policy.model import Policy, shared_length
+from afcurl.policy.model import Backend, Policy
+from afcurl.policy.sequences import shared_length
 
 _SECONDS = 0.5
 
@@ -24,8 +25,8 @@ class Machine(NamedTuple):
 def measure_machine(policy: Policy) -> Machine:
     device, dtype = policy.device, policy.model.dtype
     side = 1024 if device.type == "cpu" else 4096
-    square = torch.randn(side, side, device=device, dtype=dtype)
-    product = freeze(square, None)
+    square = torch.randn(side, side, device=device).bfloat16().to(dtype)  # as a model's weights are stored
+    product = freeze(square, None, kernels=policy.backend is Backend.COMPILED)
     # The model's own matrices, which are too many for a cache and need no more memory.
     matrices = {layer.projection.frozen: square.new_ones(1, layer.in_features) for layer in _layers(policy)}
     return Machine(
@@ -38,7 +39,7 @@ def least_seconds(machine: Machine, policy: Policy, samples: Sequence[Sample]) -
     """Each decode step is bound by reading the weights or by arithmetic. Prefill and update are by arithmetic."""
     blocks = sum(layer.in_features * layer.out_features for layer in _layers(policy))
     head = policy.model.get_output_embeddings().weight
-    reading = (_block_bytes(policy) + head.nbytes) / machine.bandwidth
+    reading = (_block_bytes(policy) + (policy.head.frozen or head).nbytes) / machine.bandwidth
     lengths = [len(sample.tokens) for sample in samples]
     rows = [sum(length > done for length in lengths) for done in range(1, max(lengths))]
     decode = sum(max(reading, 2 * (blocks + head.numel()) * count / machine.flops) for count in rows)

@@ -1,6 +1,7 @@
 """From a step's problems to weighted samples: sample, grade, guide, reward."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from random import Random
 
@@ -50,12 +51,14 @@ class RewardStage(Stage):
         """The whole job's. This process samples its own share, from the random streams that one alone would use."""
         config, share = self._config, self._group.own(problems)
         seeds = self._group.own([derive_seed(config.seed, step, one.asked, n) for n, one in enumerate(problems)])
-        sampled = {
-            n: Rollout(share[n], own, grade, own, grade) for n, own, grade in graded(self._sampler, share, seeds)
-        }
-        rollouts = [sampled[index] for index in range(len(share))]
-        if self._own(step) <= config.guide.steps:
-            rollouts = self._guided(rollouts, seeds)
+        is_guided = self._own(step) <= config.guide.steps
+        with self._sampler.keeping() if is_guided else nullcontext():
+            sampled = {
+                n: Rollout(share[n], own, grade, own, grade) for n, own, grade in graded(self._sampler, share, seeds)
+            }
+            rollouts = [sampled[index] for index in range(len(share))]
+            if is_guided:
+                rollouts = self._guided(rollouts, seeds)
         mix, cap = mix_at(self._own(step), config.curriculum), config.sampling.max_new_tokens
         everyone = of_every_process(rollouts, problems, self._group)
         return [rewarded(rollout, mix, cap, config.reward.strict) for rollout in everyone]

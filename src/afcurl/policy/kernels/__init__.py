@@ -1,0 +1,1 @@
+"""Compiled code for all that a CPU does between the frozen matrix products."""
