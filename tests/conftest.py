@@ -47,6 +47,14 @@ def public_data(monkeypatch):
 
 
 @pytest.fixture
+def server(monkeypatch):
+    from served import serving
+
+    with serving(monkeypatch) as running:
+        yield running
+
+
+@pytest.fixture
 def cli():
     def run(*arguments, code=0):
         result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 import folders
 import typer.main
 from places import ROOT
+from served import saying
 
 import afcurl
 from afcurl.cli import app
@@ -43,9 +44,11 @@ def test_the_reference_gives_every_command_and_says_which_take_each_option():
     assert documented == {(command, option) for command, option in taken if option.startswith("--")}
 
 
-def test_the_reference_gives_every_file_of_a_run(model_folder):
+def test_the_reference_gives_every_file_of_a_run(model_folder, server):
     folders.pumps()
-    folders.train(model_folder, steps=1, **{"log.tensorboard": True})
+    server.reply = lambda body: saying("Cold: run")
+    folders.train(model_folder, "first", steps=1)
+    folders.train(model_folder, steps=1, init="first", **{"log.tensorboard": True, "teacher.model": server.url})
     afcurl.evaluate("run", "a.csv", limit=1)
     rows = {names(path)[0].split("/")[0]: "" for path, _ in table("reference.md", "Path")}
     for path, holds in table("reference.md", "Path"):

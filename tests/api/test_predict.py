@@ -114,9 +114,10 @@ def test_a_run_that_was_only_rewarded_still_gives_a_valid_label(model_folder):
     assert len(rows) == 10 and all(row["prediction"] in ("heat", "run") and row["confidence"] >= 0.5 for row in rows)
 
 
-def test_without_labels_the_prediction_is_the_marked_answer_or_a_forced_one(model_folder, monkeypatch):
+def test_without_labels_the_prediction_is_the_marked_answer_or_a_forced_one(model_folder, monkeypatch, caplog):
     reply_with(monkeypatch, boxed, unboxed)
     afcurl.train(model=model_folder, data=questions("a.csv", range(100, 200)), steps=1, settings=SETTINGS)
-    marked, forced = afcurl.predict("run", questions("new.csv", [8, 9]))
+    marked, forced = afcurl.predict("run", questions("new.csv", [8, 9]), checkpoint="last")
     assert (marked["prediction"], forced["prediction"], forced["confidence"]) == ("8", "0", 0)
     assert 0 < marked["confidence"] < 1
+    assert afcurl.predict("run", "new.csv")[1]["prediction"] == "9" and "Step 0 is the model before" in caplog.text

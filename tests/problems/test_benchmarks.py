@@ -104,5 +104,8 @@ def test_the_splits_of_mawps_are_rebuilt_from_one_file_of_all_its_rows(public_da
     Path("all.jsonl").write_text("".join(rows))
     assert split().returncode == 0
     assert all(afcurl.data(name).problems == afcurl.data(public_data / name).problems for name in names)
+    ours, theirs = (afcurl.data(folder / "mawps/train-worked.jsonl").problems for folder in (Path(), public_data))
+    assert [(one, one.solution) for one in ours] == [(one, one.solution) for one in theirs]
+    assert afcurl.data("mawps/train-50.jsonl").solutions == 50
     Path("all.jsonl").write_text("".join(rows[1:]))
     assert b"does not hold the problems" in split().stderr

@@ -13,6 +13,7 @@ import pytest
 import torch
 from folders import lines, saved
 from safetensors.torch import load_file
+from served import saying
 from shipping import free_port
 
 import afcurl
@@ -67,8 +68,9 @@ def assert_same_steps(run, alone):
         (2, {"batch_size": 5}),
         (2, {"batch_size": 8, "baseline.kind": "batch", "curriculum.enabled": False}),
         (3, {"batch_size": 2}),
+        (2, {"batch_size": 2, "reward.samples": 3, "reward.kl": 0.1}),
     ],
-    ids=["uneven", "baselines by label", "one idles"],
+    ids=["uneven", "baselines by label", "one idles", "groups"],
 )
 def test_processes_take_the_steps_of_one(job, model_folder, size, settings):
     assert job(*[{}] * size, **settings) == [0] * size
@@ -146,3 +148,12 @@ def test_torchrun_trains_and_evaluates(model_folder):
     shared = map(json.loads, torchrun("eval", "run", *options, "--limit=7", "--k=3", "--json").stdout.splitlines())
     shutil.rmtree("run/eval")
     assert list(shared) == afcurl.evaluate("run", data, limit=7, k=3, settings=runtime)
+
+
+def test_processes_share_a_teachers_writing(job, model_folder, server):
+    server.reply = lambda body: saying("Cold: run")
+    own = {"teacher.model": server.url, "steps": 3}
+    assert job({}, {}, **own) == [0, 0] and len(server.requests) == len(lines("run/teacher.jsonl")) == 8
+    folders.train(model_folder, "alone", **EXACT | own)
+    assert lines("run/solutions.jsonl") == lines("alone/solutions.jsonl") and not Path("host-1/run").exists()
+    assert_same_steps("run", "alone")

@@ -101,7 +101,7 @@ def test_default_teaches_labels_rewards_the_rest_and_keeps_what_the_user_set(cap
     config, words = planned(**{"optimizer.lr": 0.123, "steps": 7, "guide.steps": 3})
     assert (config.taught_steps, config.optimizer.lr, config.validation.patience) == (7, 0.123, 0)
     assert "as the answers are labels" in words and "guide.steps has no effect" in caplog.text
-    assert "no labels to teach" in planned(data="arithmetic")[1]
+    assert "no labels or worked solutions" in planned(data="arithmetic")[1]
     assert "teaching is off" in planned(**{"teach.enabled": False})[1]
     assert "your own function" in planned(**{"grader.function": "own.py:check"})[1]
     assert planned("paper")[0] == load_config("paper", {"data": "a.csv"})

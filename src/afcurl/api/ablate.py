@@ -21,6 +21,7 @@ from afcurl.results.result import Result
 from afcurl.results.store import check_folder
 from afcurl.results.writing import write_results
 from afcurl.runs.folder import RunFolder
+from afcurl.runs.initial import read_initial, with_initial
 from afcurl.runs.settings import with_absolute_paths
 from afcurl.trainer.launch import train_with
 from afcurl.trainer.schedule import suited
@@ -38,6 +39,7 @@ def ablate(
     data: Names | None = None,
     dev: str | PathLike[str] | None = None,
     test: Names | None = None,
+    init: str | PathLike[str] | None = None,
     out: str | PathLike[str] = "ablation",
     seeds: int = 3,
     arms: Mapping[str, Mapping[str, Any]] | None = None,
@@ -53,7 +55,8 @@ def ablate(
     """Train and measure each arm on `seeds` seeds, or resume. One result for each data set and arm, the base first.
 
     `arms` adds arms to the paper's four, each a name and the settings that it changes in the recipe. `only` picks
-    among them all. They are measured on `test`, or else on `dev`, or else on problems held out of each data set.
+    among them all and "grpo". They are measured on `test`, or else on `dev`, or else on problems held out of each data
+    set. With `init`, every run starts from that run or adapter, which is then the base.
     """
     if seeds < 1:
         raise AfcurlError("--seeds must be 1 or more.")
@@ -63,6 +66,7 @@ def ablate(
         data=data,
         dev=dev,
         test=test,
+        init=init,
         steps=steps,
         batch_size=batch_size,
         max_new_tokens=max_new_tokens,
@@ -71,10 +75,13 @@ def ablate(
     begun = next((run.first_format for path in folder.glob("*/seed-*") if (run := RunFolder(path)).exists), None)
     if not any(key.startswith("teach.") for key in settings):  # the arms differ in how they reward
         settings["teach.enabled"] = False
-    config = load_config(recipe, settings, begun)
+    config, chosen = load_config(recipe, settings, begun), chosen_keys(recipe, settings)
+    if "validation.ship_best" not in chosen and not config.teach.enabled:
+        config = override(config, {"validation.ship_best": False})  # arms may be measured on the dev problems
+    config, chosen = with_initial(config, chosen, RunFolder(folder))
     if not config.dev and not config.validation.held_out:
         config = override(config, {"validation.held_out": _HELD_OUT})
-    config, splits = suited(config, chosen_keys(recipe, settings))
+    config, splits = suited(config, chosen)
     configs = arms_of(config, arms or {}, only)
     datasets = limited(load_datasets(test, config, splits.labels) if test else splits.dev_sets, k, limit)
     if not datasets:
@@ -89,7 +96,9 @@ def ablate(
         run.check(with_absolute_paths(arm), splits.fingerprint)
     try:
         check_folder(folder)
-        base, _ = measure([Subject(config.model, with_absolute_paths(config).in_use(k))], datasets, k, folder, progress)
+        initial = read_initial(config.init).files if config.init else {}
+        start = Subject(config.init or config.model, with_absolute_paths(config).in_use(k), None, initial)
+        base, _ = measure([start], datasets, k, folder, progress)
         measured: dict[str, list[list[Result]]] = {name: [] for name in configs}  # by seed, then by data set
         for number, (name, arm, run) in enumerate(plans, 1):
             log.info("Run %d of %d: %s, seed %d.", number, len(plans), name, arm.seed)

@@ -6,7 +6,9 @@ from typing import Any
 
 from afcurl.core.config import load_config, with_options
 from afcurl.core.errors import plain_errors
-from afcurl.problems.dataset import Dataset
+from afcurl.grading.task import Task
+from afcurl.problems.dataset import Dataset, check_solutions
+from afcurl.problems.solutions import lessons_in
 from afcurl.problems.sources import load_dataset
 
 
@@ -20,4 +22,8 @@ def data(
 ) -> Dataset:
     """The problems of a file, a benchmark, a hub id or a built-in task, and the rows that were skipped."""
     config = load_config(recipe, with_options(settings, target=target))
-    return load_dataset(fspath(source), config.columns, config.grader)
+    dataset = load_dataset(fspath(source), config.columns, config.grader)
+    check_solutions([dataset], config.columns)
+    if not (config.grader.function or config.region.function):
+        lessons_in(dataset.problems, Task(config))  # for its report of solutions that disagree
+    return dataset

@@ -1,6 +1,7 @@
 """Training a run, or resuming it."""
 
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from afcurl.core.errors import plain_errors
 from afcurl.core.files import Names
 from afcurl.progress import Progress
 from afcurl.runs.folder import RunFolder
+from afcurl.runs.initial import with_initial
 from afcurl.trainer.launch import TrainResult, train_with
 from afcurl.trainer.schedule import suited
+from afcurl.trainer.teacher import with_solutions
 
 
 @plain_errors()
@@ -23,6 +26,8 @@ def train(
     data: Names | None = None,
     dev: str | PathLike[str] | None = None,
     target: str | None = None,
+    teacher: str | PathLike[str] | None = None,
+    init: str | PathLike[str] | None = None,
     out: str | PathLike[str] = "run",
     steps: int | None = None,
     batch_size: int | None = None,
@@ -36,6 +41,7 @@ def train(
 
     `recipe` is a name or a TOML file. `settings` holds any other dotted keys, such as {"optimizer.lr": 1e-4}.
     With `target`, the data is a table, and the question is written from its other columns.
+    `teacher` is a model or a server that writes worked solutions. `init` is a run or an adapter to start from.
     """
     settings = with_options(
         settings,
@@ -43,6 +49,8 @@ def train(
         data=data,
         dev=dev,
         target=target,
+        teacher=teacher,
+        init=init,
         steps=steps,
         batch_size=batch_size,
         max_new_tokens=max_new_tokens,
@@ -55,5 +63,6 @@ def train(
         config = override(run.config(), settings)  # whose paths follow the folder if it was moved
     with joined(config.runtime.device, config.runtime.timeout_seconds) as group:
         progress = progress if progress and group.leads else Progress()
-        config, splits = suited(config, chosen_keys(recipe, settings))
+        config, chosen = with_initial(config, chosen_keys(recipe, settings), run)
+        config, splits = suited(config, chosen, partial(with_solutions, run=run, progress=progress, group=group))
         return train_with(config, splits, run, progress, group)

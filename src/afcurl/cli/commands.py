@@ -18,6 +18,7 @@ from afcurl.cli.options import (
     BatchSize,
     Checkpoint,
     Dev,
+    Init,
     Json,
     K,
     Limit,
@@ -31,6 +32,7 @@ from afcurl.cli.options import (
     Settings,
     Steps,
     Target,
+    Teacher,
     TrainingCap,
     TrainingData,
     parsed_arms,
@@ -75,6 +77,8 @@ def train(
     data: TrainingData = None,
     dev: Dev = None,
     target: Target = None,
+    teacher: Teacher = None,
+    init: Init = None,
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("run"),
     steps: Steps = None,
     batch_size: BatchSize = None,
@@ -91,6 +95,8 @@ def train(
             data=data or None,
             dev=dev,
             target=target,
+            teacher=teacher,
+            init=init,
             out=out,
             steps=steps,
             batch_size=batch_size,
@@ -152,13 +158,15 @@ def ablate(
     test: Annotated[
         list[str] | None, typer.Option(help="Measure on this. Repeats.", show_default="the dev problems")
     ] = None,
+    init: Init = None,
     out: Annotated[Path, typer.Option(help="For the runs and the results.")] = Path("ablation"),
     seeds: Annotated[int, typer.Option(help="Runs of each arm.")] = 3,
     arm: Annotated[
         list[str] | None, typer.Option(metavar="NAME:KEY=VALUE", help="A setting of an arm of your own. Repeats.")
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Run only these arms. Repeats.", show_default="all")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Run only these arms. Repeats.", show_default="all but grpo"),
     ] = None,
     steps: Steps = None,
     batch_size: BatchSize = None,
@@ -176,6 +184,7 @@ def ablate(
             data=data or None,
             dev=dev,
             test=test or None,
+            init=init,
             out=out,
             seeds=seeds,
             arms=parsed_arms(arm or []),

@@ -24,7 +24,7 @@ def _from_recipe(key: str, help: str = "") -> Any:
 Model = Annotated[str | None, _from_recipe("model")]
 TrainingData = Annotated[list[str] | None, _from_recipe("data", f"{DATA} Repeats.")]
 Steps = Annotated[
-    int | None, _from_recipe("steps", "Optimiser steps. On labels, default suits them to the data, and may stop early.")
+    int | None, _from_recipe("steps", "Optimiser steps of both stages. default suits them to labels or solutions.")
 ]
 BatchSize = Annotated[int | None, _from_recipe("batch_size")]
 TrainingCap = Annotated[int | None, _from_recipe("sampling.max_new_tokens")]
@@ -40,6 +40,13 @@ RecipeArgument = Annotated[str, typer.Argument(help=RECIPE)]
 Dev = Annotated[str | None, typer.Option(help="Problems for validation.", show_default="held out of --data")]
 Target = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column of a table to predict from its other columns.")
+]
+Teacher = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL_OR_ADDRESS", help="A larger model that writes worked solutions.", show_default="none"),
+]
+Init = Annotated[
+    str | None, typer.Option(metavar="RUN_OR_ADAPTER", help="Start from this adapter.", show_default="the base")
 ]
 K = Annotated[int, typer.Option(help="Completions for each problem.")]
 Limit = Annotated[int | None, typer.Option(help="Measure on the first N problems.", show_default="all")]

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -46,6 +47,7 @@ def training(run: TrainResult, summary: Summary, test: str | None) -> list[Rende
         ]
     if result and result.step != run.steps:
         parts.append(f"Step {result.step} of {run.steps} validated best, so it is what eval, predict and export use.")
+        parts += ["That is the model before training: this run has not improved it."] * (result.step == 0)
     if summary.better_step:
         parts.append(f"Step {summary.better_step} validated best. `eval --checkpoint best` measures it.")
     command = shlex.join(["afcurl", "eval", str(run.out), "--data", test or _UNKNOWN_TEST, "--limit", "200"])
@@ -114,29 +116,31 @@ def answer(reply: Reply) -> str:
 
 
 def dataset(data: Dataset) -> list[RenderableType]:
+    solved = data.solutions
     facts = {
         "Problems": f"{len(data.problems):,}",
         "Question": data.prompt_from.replace("\n", "\\n"),
         "Answer": data.answer_from,
         "Kind of answer": GRADED[data.kind],
+        "Worked solutions": f"{solved:,}, from {data.solution_from}" if solved else "",
         "Left out": "; ".join(data.left_out),
         "Unused columns": ", ".join(data.unused_columns),
         "Labels": _counted(data.labels),
         "Duplicate questions": f"{data.duplicates:,}",
         "Rows skipped": f"{len(data.skipped):,}",
     }
-    samples = [
-        [problem.origin, _ends(problem.asked, 300), _ends(_golds(problem))] for problem in data.problems[:_SAMPLES]
-    ]
+    shown = islice((problem for problem in data.problems if problem.solution or not solved), _SAMPLES)
+    samples = [[one.origin, _ends(one.asked, 300), _ends(_golds(one)), _ends(one.solution, 300)] for one in shown]
+    width = 4 if solved else 3
     return [
         *(f"{name}: {value}" for name, value in facts.items() if value),
         *(f"  {reason}" for reason in data.skipped),
-        _table(["From", "Question", "Answer"], samples),
+        _table(["From", "Question", "Answer", "Solution"][:width], [sample[:width] for sample in samples]),
     ]
 
 
 def problem_record(problem: Problem) -> dict[str, Any]:
-    own = {"system": problem.system, "also": problem.also}
+    own = {"system": problem.system, "also": problem.also, "solution": problem.solution}
     record = {"prompt": problem.prompt, "answer": problem.answer, "choices": problem.choices}
     return record | {name: value for name, value in own.items() if value}
 

@@ -15,6 +15,7 @@ class Problem:
     """A question with a checkable answer. `choices` holds the labels of a decision task.
 
     `system` is an instruction of its own, which comes before the run's. `also` holds further answers that are right.
+    `solution` is working that leads to the answer.
     """
 
     prompt: str
@@ -25,6 +26,7 @@ class Problem:
     system: str = ""
     also: tuple[str, ...] = ()
     is_text: bool = field(default=False, compare=False)  # as its data set's answers are, so nothing is worked out
+    solution: str = field(default="", compare=False)
 
     @property
     def asked(self) -> str:
@@ -95,6 +97,7 @@ class Batch:
     samples: Sequence[Sample]
     temperature: float
     divisor: int  # of the summed loss; the same in every process
+    kl: float = 0.0  # the weight of the penalty for leaving the adapter as it was at the first batch with one
 
 
 @dataclass(frozen=True)

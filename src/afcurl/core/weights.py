@@ -14,12 +14,12 @@ _SETTINGS = ("*config.json", "*.jinja", "tokenizer*", "vocab*", "merges.txt", "*
 def weights_digest(model: str) -> str | None:
     """None if they cannot be found, which loading the model will explain. A hub model's are downloaded."""
     for name in _WHOLE:
-        if whole := _file(model, name):
+        if whole := model_file(model, name):
             return _digest([whole])
-        if index := _file(model, name + _INDEXES):
+        if index := model_file(model, name + _INDEXES):
             with suppress(ValueError, KeyError, TypeError, AttributeError):
                 parts = [
-                    _file(model, part) for part in sorted({*json.loads(index.read_bytes())["weight_map"].values()})
+                    model_file(model, part) for part in sorted({*json.loads(index.read_bytes())["weight_map"].values()})
                 ]
                 return _digest(filter(None, parts))
     return None
@@ -29,10 +29,10 @@ def settings_digest(model: str) -> str:
     """Of the configuration and the tokenizer. On the hub, the revision stands for them."""
     if Path(model).is_dir():
         return _digest(sorted({path for pattern in _SETTINGS for path in Path(model).glob(pattern) if path.is_file()}))
-    return config.parent.name if (config := _file(model, "config.json")) else model
+    return config.parent.name if (config := model_file(model, "config.json")) else model
 
 
-def _file(model: str, name: str) -> Path | None:
+def model_file(model: str, name: str) -> Path | None:
     if Path(model).is_dir():
         return path if (path := Path(model, name)).is_file() else None
     return _from_hub(model, name)

@@ -1,4 +1,4 @@
-"""The arms of an ablation: the paper's four, and the user's own."""
+"""The arms of an ablation: the paper's four, GRPO, and the user's own."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,8 @@ _PAPERS_ARMS = {
     "curriculum-only": {"focus.enabled": False, "curriculum.enabled": True},
     "full": {"focus.enabled": True, "curriculum.enabled": True},
 }
-_SHARED = ("model", "data", "dev", "columns", "grader", "seed", "validation")
+_GROUP = 4
+_SHARED = ("model", "init", "data", "dev", "columns", "grader", "seed", "validation")
 
 
 def arms_of(config: Config, own: Mapping[str, Mapping[str, Any]], only: Sequence[str] | None) -> dict[str, Config]:
@@ -23,7 +24,8 @@ def arms_of(config: Config, own: Mapping[str, Mapping[str, Any]], only: Sequence
         if not re.fullmatch(r"\w[\w-]{0,60}", name) or name.lower() in taken:
             raise AfcurlError(f"An arm cannot be called '{name}'. Use a new name of letters, digits, - and _.")
         taken.add(name.lower())
-    arms = {name: override(config, changes) for name, changes in {**_PAPERS_ARMS, **own}.items()}
+    offered = {"grpo": _grpo(config)} if only else {}
+    arms = {name: override(config, changes) for name, changes in {**_PAPERS_ARMS, **offered, **own}.items()}
     for name in only or ():
         if name not in arms:
             raise AfcurlError(f"There is no arm '{name}'. There are {', '.join(arms)}.{did_you_mean(name, arms)}")
@@ -32,3 +34,12 @@ def arms_of(config: Config, own: Mapping[str, Mapping[str, Any]], only: Sequence
             raise AfcurlError(f"The arm '{name}' changes {changed[0]}, which all arms share. Set that with --set.")
         Task(arm)  # a mistake in its region shows now, and not after hours
     return {name: arm for name, arm in arms.items() if not only or name in only}
+
+
+def _grpo(config: Config) -> dict[str, Any]:
+    """With as many completions as the other arms, in fewer steps if theirs hold less than a group."""
+    in_step, taught = config.batch_size * config.reward.samples, config.taught_steps
+    problems = config.batch_size if taught else max(1, in_step // _GROUP)
+    steps = taught + max(1, round((config.steps - taught) * in_step / (problems * _GROUP)))
+    sizes = {"batch_size": problems, "steps": steps, "reward.samples": _GROUP, "reward.standardise": True}
+    return _PAPERS_ARMS["plain"] | sizes

@@ -26,7 +26,10 @@ class Subject:
 
     @property
     def base(self) -> "Subject":
-        return Subject(self.config.model, self.config)
+        initial = self.run.initial_adapter() if self.run else {}
+        return Subject(
+            self.run.config().init if self.run and initial else self.config.model, self.config, None, initial
+        )
 
     @cached_property
     def _model(self) -> tuple[str | None, str]:

@@ -27,4 +27,4 @@ def open_decider(
     chat = open_chat(config)
     longest = chat.longest_prompt(questions) if questions else config.prompt.max_tokens
     sampler = open_model(config, task, chat, sequences=len(questions or "?"), prompt_tokens=longest, adapter=adapter)
-    return Decider(sampler, config.seed, config.teach.enabled, run.label_weights())
+    return Decider(sampler, config.seed, config.teach.shows_labels, run.label_weights())

@@ -61,7 +61,12 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
 
 def _teaching(config: Config, step: int) -> str:
     taught = min(step, config.taught_steps)
-    return f"{'All' if taught == step else f'The first {taught}'} taught it the gold labels. " if taught else ""
+    shown = "worked solutions" if config.teach.shows_solutions else "the gold labels"
+    shown += f", written by the model {plain(config.teacher.model)} where the data had none" * bool(
+        config.teacher.model
+    )
+    start = f"It began from {plain(config.init)}, which is the base below. " * bool(config.init)
+    return start + f"{'All' if taught == step else f'The first {taught}'} taught it {shown}. " * bool(taught)
 
 
 def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:

@@ -30,9 +30,9 @@ class Region:
         lead = "The final answer is " if self.opening.startswith(("\\", "<")) else ""
         return "\n</think>" * is_thinking(text) + "\n\n" + lead + self.opening
 
-    def opening_after(self, prompt: str) -> str:
-        """How a reply begins that gives its answer at once."""
-        return "</think>\n\n" * is_thinking(prompt) + self.opening
+    def opening_after(self, prompt: str, working: str = "") -> str:
+        """A reply up to its answer, which it gives after `working` or at once."""
+        return (working and working + "\n") + "</think>\n\n" * is_thinking(prompt) + self.opening
 
     def as_marked(self, written: str) -> Completion:
         """What a model wrote after the cue."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
@@ -144,6 +145,19 @@ class Adapter:
             raise self._misfit()
         for name, parameter in parameters.items():
             parameter.copy_(stored[name])
+
+    @torch.no_grad()
+    def start_from(self, files: Mapping[str, bytes]) -> None:
+        """Layers that the adapter lacks stay new, and so change nothing yet."""
+        parameters = self.parameters()
+        try:
+            stored = load(files[ADAPTER_WEIGHTS])
+        except SafetensorError as error:
+            raise AfcurlError(f"The {ADAPTER_WEIGHTS} of --init is damaged: {error}.") from error
+        for name, value in stored.items():
+            if name not in parameters or parameters[name].shape != value.shape:
+                raise AfcurlError(f"The adapter of --init does not fit the blocks of {self._base_name}, at {name}.")
+            parameters[name].copy_(value)
 
     def _misfit(self) -> AfcurlError:
         return AfcurlError(f"The run's adapter does not fit {self._base_name}. Has that model changed?")

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from afcurl.core.config.schema import Columns, Grading
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.numbers import as_number
 from afcurl.core.packing import held, only
 from afcurl.core.types import Problem, question_key
 from afcurl.grading.kinds import kind_of_all
 from afcurl.problems.fields import BadRow, system_in
-from afcurl.problems.formats.rows import Row
+from afcurl.problems.formats.rows import Row, fold_name
 from afcurl.problems.labels import Labels, find_labels
 from afcurl.problems.layouts import Layout, find_layout, unknown_layout
 from afcurl.problems.options import option_columns
@@ -38,6 +38,12 @@ class Dataset:
     left_out: tuple[str, ...] = ()  # of a table: columns that were not put in the question, each with its reason
     time_order: int = 0  # of a table: 1 if its rows run forward in time, and -1 if back
     whole_rows: Sequence[int] = field(default=(), repr=False, compare=False)  # of a table: a hash for each problem
+    solution_from: str = ""  # the column that worked solutions are looked for in
+
+    @property
+    def solutions(self) -> int:
+        """How many of its problems have a worked one."""
+        return sum(bool(problem.solution) for problem in self.problems)
 
     @property
     def duplicates(self) -> int:
@@ -78,7 +84,9 @@ def from_rows(
     if not table.names:
         raise AfcurlError(f"{table.sample[0].origin} cannot be used: {table.sample[0].fault or 'it has no fields'}.")
     if columns.target and not columns.prompt:
-        template, notes, warnings = question_for(name, table, columns)
+        hidden = [columns.solution] * (fold_name(columns.solution) in filter(None, table.names))
+        asked = columns.model_copy(update={"drop": (*columns.drop, *hidden)})
+        template, notes, warnings = question_for(name, table, asked)
         columns = columns.model_copy(update={"prompt": template})
         for warning in warnings:
             log.warning("%s", warning)
@@ -96,14 +104,27 @@ def from_rows(
         whole_rows = array("q", (key for index, key in enumerate(whole_rows) if index not in strays))
     if not problems:
         raise AfcurlError(f"No row of {name} can be used. The first is {skipped[0]}.")
+    if layout.solution and not any(problem.solution for problem in problems):
+        layout = replace(layout, solution="")
     unused = tuple(column for column in table.names if column and column not in layout.columns)
     order = time_order(table.sample) if columns.target else 0
     dataset = Dataset(
         name, problems, layout.template, layout.answer, unused, tuple(skipped), tuple(notes), order, whole_rows
     )
+    dataset = replace(dataset, solution_from=layout.solution or layout.answer)
     if columns.target:
         _warn_about_table(dataset, columns.target, grading)
     return dataset
+
+
+def check_solutions(datasets: Sequence[Dataset], columns: Columns) -> None:
+    """Of training data alone, as a dev or test file needs none."""
+    if columns.solution and not any(dataset.solution_from == fold_name(columns.solution) for dataset in datasets):
+        others = [name for dataset in datasets for name in dataset.unused_columns]
+        raise AfcurlError(
+            f"{datasets[0].name} has no worked solutions in a column '{columns.solution}'."
+            f"{did_you_mean(columns.solution, others)} Check columns.solution."
+        )
 
 
 def settle_kind(
@@ -130,8 +151,7 @@ def settle_kind(
 
 
 def labelled(problem: Problem, labels: Labels) -> Problem:
-    gold = labels.of_gold[problem.answer]
-    return Problem(problem.prompt, gold, labels.choices, problem.origin, problem.cells, problem.system, problem.also)
+    return replace(problem, answer=labels.of_gold[problem.answer], choices=labels.choices, is_text=False)
 
 
 def _problems(

@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from afcurl.grading.boxes import find_boxes
 from afcurl.grading.kinds import kind_of
 from afcurl.problems.formats.rows import MAX_FIELD_CHARACTERS, SPREADSHEET_ERROR, Unusable
+from afcurl.problems.solutions import without_notes
 
 _MISSING = re.compile(r"nan|n/a|null|(?-i:NA)", re.IGNORECASE)
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -81,7 +83,7 @@ def gold_in(value: Any) -> str:
         if isinstance(value, Mapping) and "ground_truth" in value:
             value = value["ground_truth"]
         if _is_chat(value):
-            value = next(reversed(_turns(value, "assistant", "gpt")), None)
+            value = _reply(value)
     text = ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
     _, hashes, after = text.rpartition("####")
     if hashes and "\n" not in after.strip():  # not a Markdown heading
@@ -91,6 +93,19 @@ def gold_in(value: Any) -> str:
     if len(text.split()) > _MAX_ANSWER_WORDS:
         raise BadRow(f"its answer is over {_MAX_ANSWER_WORDS} words, and neither #### nor \\boxed{{}} marks the result")
     return text
+
+
+def solution_in(value: Any) -> str:
+    """A text, a list of steps, or a chat's last reply. A fault in it costs the row only its solution."""
+    with suppress(BadRow):
+        value = _reply(value) if _is_chat(value) else value
+        text = "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+        return without_notes(without_gap(without_error(text)))
+    return ""
+
+
+def _reply(chat: Sequence[Mapping[str, Any]]) -> Any:
+    return next(reversed(_turns(chat, "assistant", "gpt")), None)
 
 
 def _is_chat(value: Any) -> bool:

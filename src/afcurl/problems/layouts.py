@@ -17,12 +17,14 @@ from afcurl.problems.fields import (
     gold_in,
     golds_in,
     question_in,
+    solution_in,
     system_in,
     without_error,
     without_gap,
 )
 from afcurl.problems.formats.rows import Row, fold_name
 from afcurl.problems.options import Options, index_named, option_columns, options_in, way_of_naming
+from afcurl.problems.solutions import working_in
 
 # In order of preference. A question that needs its context comes before the question alone.
 _PROMPTS = [
@@ -35,6 +37,9 @@ _ANSWERS = [
     *("target", "label", "answers", "solution", "output", "response", "completion", "messages", "conversations"),
     *("correct", "answerkey", "answer_key", "correct_option", "answer_index", "answer_idx"),
 ]
+_SOLUTIONS = ("solution", "worked_solution", "working", "rationale", "reasoning")
+# These may hold anything, such as a reply to a customer. They are working only beside a number, or with a marker.
+_REPLIES = ("explanation", "steps", "response", "output", "completion", "messages", "conversations")
 _SYSTEMS = ("system", "system_prompt")
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+?)(?::([+,]*\.\d\d?[efg%]))?\}")
 _GAP = "?"
@@ -50,6 +55,8 @@ class Layout:
     system: str = ""
     options: Sequence[str] = ()
     option_by: str | None = None  # how golds name options; None where the options are not lettered
+    solution: str = ""
+    is_solution_sure: bool = False
 
     @cached_property
     def fields(self) -> list[str]:
@@ -57,7 +64,7 @@ class Layout:
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, dict.fromkeys([*self.fields, self.answer, self.system, *self.options])))
+        return list(filter(None, dict.fromkeys([*self.fields, self.answer, self.solution, self.system, *self.options])))
 
     def question(self, row: Row) -> Problem:
         """Without its answer."""
@@ -68,6 +75,7 @@ class Layout:
         (prompt, cells, system, options), (answer, *also) = self._asked(row), self.golds(row)
         if not answer:
             raise BadRow(f"its '{self.answer}' is empty")
+        solution = self._solution(row, answer) if self.reads_all else ""
         if options and self.option_by:
             first, *others = (index_named(gold, options, self.option_by) for gold in (answer, *also))
             choices, answer = options.letters, options.letters[first]
@@ -75,7 +83,7 @@ class Layout:
         else:
             listed = row.values.get("choices")
             choices = tuple(map(as_text, listed)) if isinstance(listed, list) and answer in map(as_text, listed) else ()
-        return Problem(prompt, answer, choices, row.origin, cells, system, tuple(also))
+        return Problem(prompt, answer, choices, row.origin, cells, system, tuple(also), solution=solution)
 
     def golds(self, row: Row) -> list[str]:
         value = row.values.get(self.answer)
@@ -99,6 +107,16 @@ class Layout:
         if not cases or not found or (are_labels and way == "auto"):
             return replace(self, options=(), option_by=None)
         return replace(self, option_by=found)
+
+    def _solution(self, row: Row, gold: str) -> str:
+        """From its own column, or else from a gold's that marks its result."""
+        for column in filter(None, (self.solution, self.answer)):
+            if (value := row.values.get(column)) is None or value == gold or not (text := solution_in(value)):
+                continue
+            is_sure = column == self.solution and (self.is_solution_sure or as_number(gold) is not None)
+            if (is_sure or "####" in text or "\\boxed" in text) and as_number(text) is None and working_in(text, gold):
+                return text
+        return ""
 
     def _asked(self, row: Row) -> tuple[str, tuple[str, ...], str, Options | None]:
         if row.fault:
@@ -144,8 +162,14 @@ def find_layout(names: Sequence[str], columns: Columns, needs_answer: bool = Tru
     if not (answer := next((name for name in free if name in names), "")) and needs_answer:
         return None
     layout = Layout(template, answer, bool(columns.prompt), bool(columns.target), columns.reads_all)
+    if columns.solution and fold_name(columns.solution) in names:
+        layout = replace(layout, solution=fold_name(columns.solution), is_solution_sure=True)
     if columns.target or not columns.reads_all:
         return layout
+    if not layout.solution:
+        unasked = [name for name in names if name not in layout.columns or name in ("messages", "conversations")]
+        solution = next((name for name in (*_SOLUTIONS, *_REPLIES) if name in unasked and name != answer), "")
+        layout = replace(layout, solution=solution, is_solution_sure=solution in _SOLUTIONS)
     others = [name for name in names if name not in layout.columns]
     system = next((name for name in _SYSTEMS if name in others), "")
     return replace(layout, system=system, options=option_columns(others), option_by="letter")

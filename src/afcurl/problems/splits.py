@@ -16,7 +16,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.packing import held, only
 from afcurl.core.types import Problem, labels_of, question_key
 from afcurl.problems.benchmarks import BENCHMARKS
-from afcurl.problems.dataset import LABEL_COLUMNS, Dataset, labelled
+from afcurl.problems.dataset import LABEL_COLUMNS, Dataset, check_solutions, labelled
 from afcurl.problems.holding_out import at_random, by_label, end_of_log
 from afcurl.problems.labels import find_labels
 from afcurl.problems.sources import load_dataset
@@ -35,6 +35,7 @@ class Splits:
     labels: tuple[str, ...]  # of a decision task; kept with the run for later data
     fingerprint: str
     notes: Sequence[str] = ()  # what was decided, for the user
+    lessons: Sequence[Problem] = ()  # the training problems whose worked solutions are taught
 
 
 class Sources(NamedTuple):
@@ -54,6 +55,7 @@ def read_sources(config: Config) -> Sources:
         sets.append(load_dataset(name, columns, config.grader, "train"))
         if columns.target and not columns.prompt:
             columns = columns.model_copy(update={"prompt": sets[0].prompt_from})
+    check_solutions(sets, columns)
     if len(sets) > 1 and columns.reads_all:
         sets = _with_labels_joined(sets, config)
     problems = sets[0].problems if len(sets) == 1 else held(problem for own in sets for problem in own.problems)
@@ -111,6 +113,12 @@ def split(data: Sources, config: Config) -> Splits:
     once = config.grader.find_labels == "any" and len(labels) > _LABELS_IN_FINGERPRINT
     fingerprint = _fingerprint((train, dev), labels if once else ())
     return Splits(train, dev, [own for own in sets if own.problems], labels, fingerprint, notes)
+
+
+def with_lessons(splits: Splits, lessons: Sequence[Problem]) -> Splits:
+    """A solution that changes then makes it another run."""
+    text = json.dumps([splits.fingerprint, *((one.asked, one.solution) for one in lessons)])
+    return replace(splits, lessons=lessons, fingerprint=hashlib.sha256(text.encode()).hexdigest())
 
 
 def _fingerprint(parts: Sequence[Sequence[Problem]], labels: Sequence[str]) -> str:

@@ -78,9 +78,9 @@ class Finisher:
             answers[indices[place]] = trees[indices[place]][0].label(chosen)
         return [answers.get(index) for index in range(len(cases))]
 
-    def taught(self, prompt: Tokens, answer: str) -> Tokens:
-        """A whole reply that gives `answer` at once."""
-        return self._closed(self._region.opening_after(self._chat.decode(prompt)), answer)
+    def taught(self, prompt: Tokens, answer: str, working: str = "") -> Tokens:
+        """A whole reply that gives `answer`, after `working` or at once."""
+        return self._closed(self._region.opening_after(self._chat.decode(prompt), working), answer)
 
     def at_once(self, prompt: Tokens, labels: tuple[str, ...]) -> tuple[Tokens, LabelTree]:
         """The choice among the replies that `taught` gives, and the tokens before it."""

@@ -33,6 +33,8 @@ class RunFolder:
         self.path = path
         self.adapter = path / "adapter"
         self.evaluations = path / "eval"
+        self.teacher_log, self.solutions = path / "teacher.jsonl", path / "solutions.jsonl"
+        self._initial = path / "init"
         self.checkpoints, self.logs = Checkpoints(path / "checkpoints"), Logs(path)
         self.records = self.logs.records
 
@@ -79,7 +81,7 @@ class RunFolder:
     def label_weights(self) -> dict[str, float]:
         """How much commoner each label is in the data than it was in teaching, up to a factor."""
         teach = self.config().teach
-        return dict(self._header().get("label_counts", {})) if teach.enabled and teach.balanced else {}
+        return dict(self._header().get("label_counts", {})) if teach.shows_labels and teach.balanced else {}
 
     @property
     def first_format(self) -> int | None:
@@ -100,8 +102,7 @@ class RunFolder:
     def check(self, config: Config, fingerprint: str) -> None:
         """Refuse a folder that holds anything but this same run."""
         if not self.exists:
-            if self.path.exists() and not (self.path.is_dir() and self._never_began()):
-                raise AfcurlError(f"{self.path} exists and is not a run. Choose another --out.")
+            self._check_free()
             return
         old, new = binding_settings(self.config()), binding_settings(config)
         moved = [key for key in old if is_gone(key, old[key])]
@@ -127,8 +128,36 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, config: Config, fingerprint: str) -> Iterator[None]:
-        """For this process alone. The system holds the lock, so it ends with the process however that ends."""
+        """For this process alone."""
         self.check(config, fingerprint)
+        with self._locked():
+            self.check(config, fingerprint)  # another process may have begun meanwhile
+            yield
+
+    @contextmanager
+    def before_beginning(self) -> Iterator[None]:
+        """For a teacher's files. The folder is not yet a run, so any setting may still change."""
+        self._check_free()
+        with self._locked():
+            self._check_free()
+            yield
+
+    def keep_initial(self, files: Mapping[str, bytes]) -> None:
+        self._initial.mkdir(exist_ok=True)
+        for name in ADAPTER_FILES:
+            write_whole(self._initial / name, files[name])
+
+    def initial_adapter(self) -> dict[str, bytes]:
+        """That which it began from, if any."""
+        return {name: (self._initial / name).read_bytes() for name in ADAPTER_FILES} if self.config().init else {}
+
+    def _check_free(self) -> None:
+        if self.path.exists() and not (self.path.is_dir() and self._never_began()):
+            raise AfcurlError(f"{self.path} exists and is not a run. Choose another --out.")
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The system holds the lock, so it ends with the process however that ends."""
         is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / _LOCK)
@@ -139,7 +168,6 @@ class RunFolder:
                 f"Another process is training in {self.path}. Wait for it, stop it, or use another --out."
             ) from None
         try:
-            self.check(config, fingerprint)  # another process may have begun meanwhile
             yield
         finally:
             lock.release()
@@ -179,11 +207,11 @@ class RunFolder:
         self.checkpoints.save(checkpoint)
         self._publish(checkpoint)
 
-    def prune(self, every: int, keep: int) -> None:
+    def prune(self, every: int, keep: int, also: int | None = None) -> None:
         """The last but one stays in case the last is damaged. Those saved on the timer push out no scheduled one."""
         steps = self.checkpoints.steps()
         scheduled = [step for step in steps if step == 0 or (every and step % every == 0)]
-        self.checkpoints.prune([*steps[-2:], *scheduled[-keep:], self.best_step()])
+        self.checkpoints.prune([*steps[-2:], *scheduled[-keep:], self.best_step(), also])
 
     def best_step(self) -> int | None:
         """The step with the highest validation accuracy, balanced on labels. Of equals, the last."""
@@ -201,6 +229,8 @@ class RunFolder:
             if (step := self.better_step()) is None:
                 return self.chosen("last")
             log.info("Using step %d of %s, which validated best. --checkpoint last takes the last.", step, self.path)
+            if not step:
+                log.warning("Step 0 is the model before training, as no later step did as well.")
             return self.chosen(step)
         if which not in ("last", "best") and not which.isdecimal():
             raise AfcurlError(f"--checkpoint takes auto, last, best or a step's number, but was given '{which}'.")
@@ -245,9 +275,9 @@ class RunFolder:
     def _never_began(self) -> bool:
         """It is empty, or a process died in it before the settings were written."""
         names = {path.name for path in self.path.iterdir()}
-        return not names or (
-            _LOCK in names and all(name in (_LOCK, "run.json") or name.endswith(PARTIAL) for name in names)
-        )
+        early = (_LOCK, "run.json", self.teacher_log.name, self.solutions.name)
+        is_ours = _LOCK in names or self.teacher_log.name in names
+        return not names or (is_ours and all(name in early or name.endswith(PARTIAL) for name in names))
 
     def _change_of_data(self, config: Config) -> str:
         old, new = ({"data": ", ".join(one.data), "dev": one.dev} for one in (self.config(), config))

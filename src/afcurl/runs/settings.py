@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from afcurl.core.config import Config, override
@@ -11,6 +11,8 @@ from afcurl.core.config.loading import flatten
 
 PLANNED_FROM = ("runtime.device", "runtime.memory_gb", "runtime.slots", "runtime.micro_batch_tokens")
 _FUNCTIONS = ("grader.function", "region.function")
+_FOLDERS = ("model", "init", "teacher.model")
+BINDING_PATHS = (*_FOLDERS, *_FUNCTIONS)
 # These may change when a run is resumed. The data is compared by its content instead.
 _FREE = {
     *("steps", "save_every", "save_minutes", "keep_checkpoints", "data", "dev", "test", "log.tensorboard"),
@@ -32,7 +34,7 @@ def with_absolute_paths(config: Config) -> Config:
     """So that the stored settings work from any folder."""
 
     def absolute(key: str, name: str) -> str:
-        is_path = Path(name).is_dir() if key == "model" else key in _FUNCTIONS or Path(name).is_file()
+        is_path = Path(name).is_dir() if key in _FOLDERS else key in _FUNCTIONS or Path(name).is_file()
         return str(Path(name).resolve()) if is_path else name
 
     return _with_paths(config, absolute)
@@ -40,7 +42,13 @@ def with_absolute_paths(config: Config) -> Config:
 
 def without_folders(config: Config) -> Config:
     """For what is published: a path can name a person or a customer."""
-    return _with_paths(config, lambda _, name: Path(name).name if Path(name).is_absolute() else name)
+
+    def shortened(_: str, name: str) -> str:
+        if "://" in name:  # a teacher's address, with its model's name after a #
+            return PurePosixPath(name.partition("#")[2]).name or "behind a server"
+        return Path(name).name if Path(name).is_absolute() else name
+
+    return _with_paths(config, shortened)
 
 
 def paths_from(run: Path, config: Config) -> dict[str, str]:
@@ -69,7 +77,7 @@ def moved_with(run: Path, config: Config, ways: Mapping[str, str]) -> Config:
 
 def is_gone(key: str, value: Any) -> bool:
     """Whether the setting names a model or a function's file that is no longer there."""
-    name = str(value).rpartition(":")[0] if key in _FUNCTIONS else str(value) * (key == "model")
+    name = str(value).rpartition(":")[0] if key in _FUNCTIONS else str(value) * (key in _FOLDERS)
     return Path(name).is_absolute() and not Path(name).exists()
 
 
@@ -79,5 +87,5 @@ def _with_paths(config: Config, change: Callable[[str, str], str]) -> Config:
         return (file and change(key, file)) + colon + function
 
     flat = flatten(config.model_dump())
-    single = {key: changed(key, flat[key]) for key in ("model", "dev", *_FUNCTIONS)}
+    single = {key: changed(key, flat[key]) for key in ("dev", *BINDING_PATHS)}
     return override(config, single | {key: [changed(key, name) for name in flat[key]] for key in ("data", "test")})

@@ -22,6 +22,7 @@ from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.opening import open_chat, open_model
 from afcurl.runs.checkpoints import Checkpoint
 from afcurl.runs.folder import RunFolder
+from afcurl.runs.initial import read_initial
 from afcurl.trainer.loggers.logger import Logger, Loggers
 from afcurl.trainer.loggers.progress import TRAINING, ProgressLogger
 from afcurl.trainer.loggers.tensorboard import TensorBoard
@@ -49,12 +50,16 @@ def run_steps(
     """Only the process that leads has the `run` and its checkpoint."""
     chat = open_chat(config)
     problems, longest = _short_enough(splits.train, chat, config.prompt.max_tokens)
-    sequences, plan = max(config.batch_size, len(splits.dev)), run.plan(config) if run else None
+    sequences, plan = max(config.batch_size * config.reward.samples, len(splits.dev)), run.plan(config) if run else None
     files = group.files_from_leader(resumed.files if resumed else {})
     sampler = open_model(
         config, task, chat, sequences=sequences, prompt_tokens=longest, trains=True, adapter=files, stored_plan=plan
     )
-    stages, updater = make_stages(config, sampler, problems, group), make_updater(sampler.model, config.optimizer)
+    if config.init and not files:
+        sampler.model.policy.adapter.start_from(group.files_from_leader(read_initial(config.init).files if run else {}))
+    lessons = _teachable(splits.lessons, sampler, config) if config.teach.shows_solutions else problems
+    stages = make_stages(config, sampler, lessons, problems, group)
+    updater = make_updater(sampler.model, config.optimizer)
 
     first_state = {name: value for stage in stages for name, value in stage.first_state.items()}
     start = resumed or Checkpoint(0, first_state, updater.files())
@@ -64,6 +69,8 @@ def run_steps(
     if run:
         counts = Counter(problem.answer for problem in problems) if splits.labels else {}
         run.begin(config, splits.fingerprint, splits.labels, counts, sampler.model.plan)
+        if config.init and not resumed:
+            run.keep_initial(start.files)
         if splits.labels:
             keep_for_classical(run, problems, splits.dev)
     marks = [Mark(*mark) for mark in group.from_leader(run and [*map(Mark.of, validations_of(run))])]
@@ -80,10 +87,12 @@ def run_steps(
         trainer.take_steps(step, state)
 
 
-def make_stages(config: Config, sampler: LocalSampler, problems: Sequence[Problem], group: Group) -> list[Stage]:
+def make_stages(
+    config: Config, sampler: LocalSampler, lessons: Sequence[Problem], problems: Sequence[Problem], group: Group
+) -> list[Stage]:
     taught = config.taught_steps
     return [
-        TeachStage(range(1, taught + 1), sampler, problems, config, group),
+        TeachStage(range(1, taught + 1), sampler, lessons, config, group),
         RewardStage(range(taught + 1, config.steps + 1), sampler, problems, config, group),
     ]
 
@@ -108,3 +117,21 @@ def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[S
     if skipped := len(problems) - len(kept):
         log.warning("Skipped %d of %d training prompts: over prompt.max_tokens (%d).", skipped, len(problems), most)
     return kept, max(length for length in lengths if length <= most)
+
+
+def _teachable(lessons: Sequence[Problem], sampler: LocalSampler, config: Config) -> Sequence[Problem]:
+    """A solution that is cut off would teach the model not to finish."""
+
+    def fits(lesson: Problem) -> bool:
+        prompt = sampler.model.chat.prompt(lesson.prompt, lesson.system)
+        reply = sampler.finisher.taught(prompt, lesson.answer, lesson.solution)
+        room = sampler.model.room(len(prompt), config.sampling.max_new_tokens)
+        return len(prompt) <= config.prompt.max_tokens and len(reply) <= room
+
+    kept = only(lessons, map(fits, lessons))
+    limits = f"--max-new-tokens ({config.sampling.max_new_tokens}), or its prompt over prompt.max_tokens"
+    if not kept:
+        raise AfcurlError(f"Every worked solution is over {limits}. Raise that, or set teach.enabled=false.")
+    if skipped := len(lessons) - len(kept):
+        log.warning("Skipped %d of %d worked solutions: each is over %s.", skipped, len(lessons), limits)
+    return kept

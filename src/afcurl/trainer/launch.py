@@ -20,7 +20,7 @@ from afcurl.problems.splits import Splits
 from afcurl.progress import Progress
 from afcurl.results.validation import validations_of
 from afcurl.runs.folder import RunFolder
-from afcurl.runs.settings import binding_settings, differences, with_absolute_paths
+from afcurl.runs.settings import BINDING_PATHS, binding_settings, differences, with_absolute_paths
 from afcurl.trainer.schedule import stages_in_words
 from afcurl.trainer.stopping import Mark, has_stalled
 
@@ -117,7 +117,7 @@ def _unwritable(run: RunFolder, error: OSError) -> str:
 def _check_agreement(config: Config, splits: Splits, group: Group) -> None:
     """Each host reads its own files, which may lie in other folders."""
     settings = binding_settings(config) | {"steps": config.steps, "afcurl's version": version("afcurl")}
-    settings |= {key: Path(str(settings[key])).name for key in ("model", "grader.function", "region.function")}
+    settings |= {key: Path(str(settings[key])).name for key in BINDING_PATHS}
     first, *others = group.gather(settings | {"the hash of the problems": splits.fingerprint[:16]})
     for rank, other in enumerate(others, 1):
         if found := differences(first, other, f"{{}} is {{!r}} in process 0 and {{!r}} in process {rank}"):
@@ -129,7 +129,10 @@ def _check_agreement(config: Config, splits: Splits, group: Group) -> None:
 def _check_sense(config: Config) -> None:
     if config.log.tensorboard and not find_spec("tensorboard"):
         raise AfcurlError("log.tensorboard needs the tensorboard package: pip install tensorboard")
-    if config.baseline.kind == "batch" and config.batch_size == 1 and config.taught_steps < config.steps:
+    rewards, samples = config.taught_steps < config.steps, config.reward.samples
+    if rewards and samples > 1 and not config.sampling.temperature:
+        raise AfcurlError("At sampling.temperature 0 a group's completions are all alike. Set reward.samples=1.")
+    if rewards and config.baseline.kind == "batch" and config.batch_size * samples == 1:
         log.warning("At batch size 1 the batch's mean is the reward itself. Using the moving average as the baseline.")
     if config.region.kind != "boxed" and "\\boxed" in config.prompt.system:
         log.warning(

@@ -1,7 +1,7 @@
 """AF-CuRL as pure functions. docs/method.md sets each beside its equation."""
 
 from collections.abc import Sequence
-from statistics import fmean, mean
+from statistics import fmean, mean, stdev
 from typing import NamedTuple
 
 from torch import Tensor
@@ -52,6 +52,15 @@ def advantages(rewards: Sequence[float], kind: str, average: float) -> list[floa
     return [value - baseline for value in rewards]
 
 
+def group_advantages(rewards: Sequence[float], size: int, standardise: bool) -> list[float]:
+    """Each against the mean of its problem's `size` completions, which stand together."""
+    result = []
+    for start in range(0, len(rewards), size):
+        own = advantages(rewards[start : start + size], "batch", 0.0)
+        result += [value / (stdev(own) + 1e-4) for value in own] if standardise else own
+    return result
+
+
 def label_corrections(
     rewards: Sequence[float], labels: Sequence[str | None], golds: Sequence[str], balance: float
 ) -> list[float]:
@@ -81,3 +90,9 @@ def moved_average(average: float, rewards: Sequence[float], rate: float) -> floa
 def loss(logprobs: Tensor, weights: Tensor, token_advantages: Tensor, batch_size: int) -> Tensor:
     """Eq. 7 for any set of the batch's tokens. The parts of a batch add up to its loss."""
     return -(token_advantages * weights * logprobs).sum() / batch_size
+
+
+def drift(logprobs: Tensor, reference: Tensor) -> Tensor:
+    """The KL divergence from the reference, summed over tokens, by the estimate that is never negative."""
+    gap = (reference - logprobs).clamp(max=10)  # one token must not overflow
+    return (gap.expm1() - gap).sum()

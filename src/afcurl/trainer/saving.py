@@ -64,6 +64,8 @@ class _FolderSaver(Saver):
         self._run, self._config, self._model, self._updater, self._signals = run, config, model, updater, signals
         self.step, self._state, self._saved_at = start.step, start.state, monotonic()
         self._updates_logged = updater.updates
+        # So that what the reward added can be measured on any data.
+        self._end_of_teaching = config.taught_steps if config.teach.shows_solutions else None
 
     @property
     def logs_match_weights(self) -> bool:
@@ -79,7 +81,7 @@ class _FolderSaver(Saver):
         self._run.logs.append("metrics", [metrics])
         self.step, self._state, self._updates_logged = metrics["step"], state, self._updater.updates
         is_overdue = 0 < 60 * self._config.save_minutes <= monotonic() - self._saved_at
-        if is_overdue or self._config.is_due(self.step, self._config.save_every):
+        if is_overdue or self.step == self._end_of_teaching or self._config.is_due(self.step, self._config.save_every):
             self.save()
 
     def add_validation(self, validation: Validation) -> None:
@@ -92,4 +94,4 @@ class _FolderSaver(Saver):
             self._run.keep_plan(self._model.plan)
             self._run.save(Checkpoint(self.step, self._state, self._updater.files()))
             self._saved_at = monotonic()
-        self._run.prune(self._config.save_every, self._config.keep_checkpoints)
+        self._run.prune(self._config.save_every, self._config.keep_checkpoints, self._end_of_teaching)

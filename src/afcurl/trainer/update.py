@@ -1,7 +1,7 @@
 """From weighted samples to one optimiser step."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from math import isfinite, nan
 
@@ -17,6 +17,7 @@ from afcurl.rollout.model import LoadedModel
 from afcurl.trainer import objective
 
 _UNAVERAGED = "weights"  # in the optimiser's file, as the adapter's holds what is shipped
+_REFERENCE = "reference"
 _TOTALS = 3  # the loss, the sum of log-probability gaps, and their number
 # Small gradients underflow in fp16. A scale that overflows is lowered within the step, so no step is lost to it.
 _FP16_LOSS_SCALES = (1024.0, 32.0, 1.0, 1 / 32)
@@ -59,9 +60,12 @@ class Updater:
         self._kept = average
         self._trained = {name: parameter.data for name, parameter in self._parameters.items()}
         self._shipped = {name: value.clone() for name, value in self._trained.items()} if average else self._trained
+        self._reference: dict[str, Tensor] = {}
 
     def gradient(self, batch: Batch, seed: int) -> Tensor:
         """That of this process's share of a batch, flat, with the share's totals at its end. Shares add up."""
+        if batch.kl and not self._reference:
+            self._reference = {name: value.clone() for name, value in self._trained.items()}
         for scale in _FP16_LOSS_SCALES if self._policy.dtype == torch.float16 else (1.0,):
             if (flat := self._scaled_gradient(batch, seed, scale)).isfinite().all():
                 break
@@ -83,14 +87,9 @@ class Updater:
                 self._move_average()
         self._optimizer.zero_grad()
 
-    @contextmanager
-    def as_shipped(self) -> Iterator[None]:
-        """In the block the model has the moving average. Tensors change places whole, so a signal spoils neither."""
-        try:
-            self._put_in_model(self._shipped)
-            yield
-        finally:
-            self._put_in_model(self._trained)
+    def as_shipped(self) -> AbstractContextManager[None]:
+        """In the block the model has the moving average."""
+        return self._holding(self._shipped)
 
     def files(self) -> dict[str, bytes]:
         tensors = {
@@ -100,6 +99,7 @@ class Updater:
         }
         if self._kept:
             tensors |= {f"{name}/{_UNAVERAGED}": value.cpu() for name, value in self._trained.items()}
+        tensors |= {f"{name}/{_REFERENCE}": value.cpu() for name, value in self._reference.items()}
         return self._policy.adapter.files(self._shipped) | {OPTIMIZER_FILE: save(tensors)}
 
     def load(self, files: Mapping[str, bytes]) -> None:
@@ -112,6 +112,8 @@ class Updater:
             if key == _UNAVERAGED:
                 self._shipped[name].copy_(self._trained[name])
                 self._trained[name].copy_(value)
+            elif key == _REFERENCE:
+                self._reference[name] = value.to(self._policy.device, copy=True)
             else:
                 state.setdefault(numbers[name], {})[key] = value.clone()
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
@@ -121,6 +123,15 @@ class Updater:
         steps = float(self._optimizer.state[next(iter(self._parameters.values()))]["step"])
         for name, value in self._shipped.items():
             value.lerp_(self._trained[name], 1 - min(self._kept, (steps - 1) / (steps + 4)))
+
+    @contextmanager
+    def _holding(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
+        """Tensors change places whole, so a signal spoils neither."""
+        try:
+            self._put_in_model(tensors)
+            yield
+        finally:
+            self._put_in_model(self._trained)
 
     def _put_in_model(self, tensors: Mapping[str, Tensor]) -> None:
         for name, parameter in self._parameters.items():
@@ -136,8 +147,9 @@ class Updater:
         loss, gaps = 0.0, [torch.empty(0, device=self._policy.device)]
         # A sample without advantage adds exactly nothing.
         for number, micro_batch in enumerate(self._micro_batches([s for s in batch.samples if s.advantage != 0])):
+            reference = self._reference_logprobs(micro_batch, batch.temperature) if batch.kl else None
             with self._policy.adapter.dropout(derive_seed(seed, number)):
-                part, logprobs = self._backward(replace(batch, samples=micro_batch), scale)
+                part, logprobs = self._backward(replace(batch, samples=micro_batch), reference, scale)
             loss += part
             drawn = [value for s in micro_batch for value in s.logprobs + (nan,) * (len(s.tokens) - len(s.logprobs))]
             gaps.append((logprobs - self._policy.tensor(drawn)).abs())
@@ -147,12 +159,18 @@ class Updater:
         totals.copy_(self._policy.tensor([loss, float(gap.nansum()), float((~gap.isnan()).sum())]))
         return flat
 
-    def _backward(self, batch: Batch, scale: float) -> tuple[float, Tensor]:
+    def _reference_logprobs(self, samples: Sequence[Sample], temperature: float) -> Tensor:
+        with self._holding(self._reference), torch.no_grad():
+            return self._policy.logprobs([(sample.prompt, sample.tokens) for sample in samples], temperature)
+
+    def _backward(self, batch: Batch, reference: Tensor | None, scale: float) -> tuple[float, Tensor]:
         policy, samples = self._policy, batch.samples
         logprobs = policy.logprobs([(sample.prompt, sample.tokens) for sample in samples], batch.temperature)
         weights = policy.tensor([weight for sample in samples for weight in sample.weights])
         advantages = policy.tensor([sample.advantage for sample in samples for _ in sample.tokens])
         loss = objective.loss(logprobs, weights, advantages, batch.divisor)
+        if reference is not None:
+            loss = loss + batch.kl * objective.drift(logprobs, reference) / batch.divisor
         (loss * scale).backward()
         return float(loss.detach()), logprobs.detach()
 

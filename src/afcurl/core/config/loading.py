@@ -18,7 +18,7 @@ from afcurl.core.files import Names, as_names, read_text
 
 _RECIPES = files("afcurl.core.config") / "recipes"
 _FREE_TABLE = "prompt.template_args."  # its keys belong to the model's template
-_OPTION_KEYS = {"max_new_tokens": "sampling.max_new_tokens", "target": "columns.target"}
+_OPTION_KEYS = {"max_new_tokens": "sampling.max_new_tokens", "target": "columns.target", "teacher": "teacher.model"}
 _LISTS_OF_WORDS = ("columns.use", "columns.drop", "columns.names", "grader.choices")  # which need no brackets
 _MAX_BYTES, _MAX_DEPTH = 1_000_000, 8
 

@@ -77,12 +77,35 @@ class Sampling(Section):
 
 
 class Teach(Section):
-    enabled: bool = _setting(False, "Teach the gold labels, where the data has labels. Off, every step rewards.")
-    steps: Count = _setting(0, "The first steps teach, and the rest reward. With 0, every step teaches.")
+    enabled: bool = _setting(False, "Teach the labels or worked solutions that the data has. Off, every step rewards.")
+    what: Annotated[Literal["auto", "labels", "solutions"], _FOLDED] = _setting(
+        "auto", "labels or solutions. Of data with both, auto takes the solutions if half the rows have one."
+    )
+    steps: Count = _setting(0, "The first steps teach, and the rest reward. 0 is all on labels, and suits solutions.")
     lr: Weight = _setting(0.0, "The highest learning rate in teaching. 0 takes optimizer.lr.")
     warmup_steps: Count = _setting(10, "Steps over which that rate is reached.")
     decay_steps: Count = _setting(0, "The step by which it has fallen to a tenth. With 0, it stays.")
     balanced: bool = _setting(True, "Teach every label equally often, however rare it is.")
+
+    @property
+    def shows_solutions(self) -> bool:
+        """A run stores `solutions` if that is what `auto` came to."""
+        return self.enabled and self.what == "solutions"
+
+    @property
+    def shows_labels(self) -> bool:
+        return self.enabled and not self.shows_solutions
+
+
+class Teacher(Section):
+    model: Text = _setting("", "A larger model that writes worked solutions: a hub id, a folder or a server's address.")
+    system: Text = _setting(
+        "Solve the problem in a few short steps. Then give the final answer in the format {marker}.",
+        "The teacher's instruction.",
+    )
+    rows: Positive = _setting(1200, "The most rows that it is asked to solve.")
+    samples: Positive = _setting(1, "Its tries at a row. The first is greedy, and the shortest right one is kept.")
+    max_new_tokens: Positive = _setting(256, "Its longest completion.")
 
 
 class Focus(Section):
@@ -200,6 +223,7 @@ class Columns(Section):
         "In a file without a header, columns are 1, 2 and so on.",
     )
     answer: Text = _setting("", "The gold's column. Empty finds it by name.")
+    solution: Text = _setting("", "The column of worked solutions. Empty finds it by name.")
     target: Text = _setting("", "A table's column to predict. The question is written from the other columns.")
     use: Texts = _setting((), "With target, the only columns of the question.")
     drop: Texts = _setting((), "With target, columns to leave out of the question.")
@@ -273,12 +297,18 @@ class Guide(Section):
 
 class Reward(Section):
     strict: bool = _setting(False, "Pay nothing unless a completion ends by itself with one valid answer.")
+    samples: Annotated[Positive, Field(le=1024)] = _setting(
+        1, "Completions of each problem in a step. Several are a group, whose mean is their baseline."
+    )
+    standardise: bool = _setting(False, "Divide a group's advantages by their standard deviation, as GRPO does.")
+    kl: Weight = _setting(0.0, "The weight of a penalty for drifting from the model that the reward stage began with.")
 
 
 class Config(Section):
     model: Annotated[Text, Field(min_length=1)] = _setting(
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B", "The base model: a hub id or a folder."
     )
+    init: Text = _setting("", "A run or a LoRA adapter to start from, which is then the base that is compared with.")
     data: Annotated[Texts, Field(min_length=1)] = _setting(
         ("gsm8k:train", "math:train"), "What to train on: files, benchmarks, hub ids or built-in tasks."
     )
@@ -296,6 +326,7 @@ class Config(Section):
     keep_checkpoints: Count = _setting(3, "How many of save_every's checkpoints are kept. 0 keeps all.")
 
     teach: Teach = Teach()
+    teacher: Teacher = Teacher()
     sampling: Sampling = Sampling()
     focus: Focus = Focus()
     baseline: Baseline = Baseline()

@@ -1,4 +1,4 @@
-"""The stage that shows the model each gold label. With every weight and advantage 1, Eq. 7 is the cross-entropy."""
+"""The stage that shows labels or worked solutions. With every weight and advantage 1, Eq. 7 is the cross-entropy."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ class TeachStage(Stage):
         self._by_label = [by_label[label] for label in sorted(by_label)]
 
     def problems_at(self, step: int) -> Sequence[Problem]:
-        if self._settings.balanced:
+        if self._settings.balanced and not self._settings.shows_solutions:
             return balanced_batch_at(step, self._by_label, self._size, self._seed)
         return batch_at(step, self._problems, self._size, self._seed)
 
@@ -47,7 +47,9 @@ class TeachStage(Stage):
 
     def _sample(self, problem: Problem) -> Sample:
         prompt = self._sampler.prompt(problem)
-        tokens = self._sampler.finisher.taught(prompt, problem.answer)
+        tokens = self._sampler.finisher.taught(
+            prompt, problem.answer, problem.solution * self._settings.shows_solutions
+        )
         tokens = tokens[: self._sampler.model.room(len(prompt), len(tokens))]
         return Sample(prompt, tokens, (1.0,) * len(tokens), 1.0)
 

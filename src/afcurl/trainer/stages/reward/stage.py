@@ -28,19 +28,27 @@ class RewardStage(Stage):
     ) -> None:
         self.steps, self.first_state = steps, {"baseline": config.baseline.start}
         self._sampler, self._problems, self._config, self._group = sampler, problems, config, group
-        self._watch = Watch(config.batch_size, is_taught=steps.start > 1)
+        self._watch = Watch(config.batch_size * config.reward.samples, is_taught=steps.start > 1)
 
     def problems_at(self, step: int) -> Sequence[Problem]:
-        return batch_at(step, self._problems, self._config.batch_size, self._config.seed)
+        """Each as often as it is sampled."""
+        batch = batch_at(step, self._problems, self._config.batch_size, self._config.seed)
+        return [problem for problem in batch for _ in range(self._config.reward.samples)]
 
     def collect(self, step: int, problems: Sequence[Problem], state: Mapping[str, float]) -> Collected:
         config, rollouts = self._config, self.rollouts(step, problems)
         if self._group.leads:
             self._watch.see(step, rollouts, mix_at(self._own(step), config.curriculum))
-        pairs = list(zip(rollouts, advantages_of(rollouts, config.baseline, state["baseline"]), strict=True))
-        baseline = objective.moved_average(state["baseline"], [one.reward for one in rollouts], config.baseline.rate)
+        rewards = [rollout.reward for rollout in rollouts]
+        if config.reward.samples > 1:
+            advantages = objective.group_advantages(rewards, config.reward.samples, config.reward.standardise)
+        else:
+            advantages = advantages_of(rollouts, config.baseline, state["baseline"])
+        pairs = list(zip(rollouts, advantages, strict=True))
+        samples = [self.as_sample(*pair) for pair in self._group.own(pairs)]
+        baseline = objective.moved_average(state["baseline"], rewards, config.baseline.rate)
         return Collected(
-            Batch([self.as_sample(*pair) for pair in self._group.own(pairs)], config.sampling.temperature, len(pairs)),
+            Batch(samples, config.sampling.temperature, len(pairs), config.reward.kl),
             config.optimizer.lr,
             {"phase": phase_at(self._own(step), config.curriculum), **metrics_of(rollouts)},
             [rollout.record(step, advantage) for rollout, advantage in pairs],

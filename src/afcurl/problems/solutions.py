@@ -1,0 +1,93 @@
+"""Worked solutions: the working that a text holds, and whether it comes to its problem's gold."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from afcurl.core.numbers import as_number
+from afcurl.core.packing import only
+from afcurl.core.types import Completion, Problem
+from afcurl.grading.boxes import Span, find_boxes
+from afcurl.grading.regions import Region
+from afcurl.grading.task import Task
+from afcurl.problems.formats.rows import warn_of_skipped
+
+_CALCULATOR = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")  # GSM8K's notes, which repeat each sum
+_HASHES = re.compile(r"####[ \t]*([^#\n]+)\Z")
+_STOCK_WORDS = re.compile(r"(?i)\b(?:so|thus|hence|therefore|the|final|answer|result|is)\b|[\W_]")
+_NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:[.,/]\d+)*")
+_MOST_CHECKED = 50_000  # far more than a run teaches
+
+
+def without_notes(solution: str) -> str:
+    return _CALCULATOR.sub("", solution)
+
+
+def working_in(solution: str, gold: str, region: Region | None = None) -> str:
+    """Without markers, and without a last line that only states the answer. A thought serves if nothing else does."""
+    thought, _, reply = solution.rpartition("</think>")
+    text = _HASHES.sub("", reply.strip()).strip()
+    spans = find_boxes(text) or (region.spans(Completion(text)) if region and region.is_marked else [])
+    rest, _, last = _unmarked(text, spans).rpartition("\n")
+    said = _STOCK_WORDS.sub("", last).casefold()
+    if said in (_STOCK_WORDS.sub("", one).casefold() for one in (gold, *(span.answer or "" for span in spans[-1:]))):
+        last = ""
+    working = f"{rest}\n{last}".strip()
+    return working_in(thought.replace("<think>", ""), gold, region) if thought and not working else working
+
+
+def marked_answer(task: Task, problem: Problem, solution: str) -> str | None:
+    """In the run's own marker, after ####, or in a box."""
+    if task.region.is_marked and (own := task.extract(problem, Completion(solution))) is not None:
+        return own
+    if hashes := _HASHES.search(solution):
+        return hashes[1].strip()
+    return next((box.answer for box in reversed(find_boxes(solution)) if box.answer), None)
+
+
+def is_solved(task: Task, problem: Problem, solution: str) -> bool:
+    if (marked := marked_answer(task, problem, solution)) is None:
+        return task.is_right_unmarked(problem, solution)
+    return task.is_right(problem, marked, solution)
+
+
+def as_lesson(task: Task, problem: Problem) -> Problem:
+    """With its working alone, and its answer as a person would write it."""
+    answer = problem.answer if problem.choices or problem.is_text else re.sub(r"^(-?\d+)\.0$", r"\1", problem.answer)
+    return replace(problem, answer=answer, solution=working_in(problem.solution, answer, task.region))
+
+
+def lessons_in(problems: Sequence[Problem], task: Task) -> tuple[Problem, ...]:
+    """Those whose solution can be taught. The ones that disagree with their gold are reported."""
+    solved, lessons, skipped = only(problems, (problem.solution for problem in problems)), [], []
+    for problem in solved[:: 1 + len(solved) // _MOST_CHECKED]:
+        if (other := _other_result(task, problem)) is not None:
+            skipped.append(
+                f"{problem.origin}: its solution comes to {other!r:.40}, and its gold is {problem.answer!r:.40}"
+            )
+        elif (lesson := as_lesson(task, problem)).solution:
+            lessons.append(lesson)
+    warn_of_skipped("Skipped the solution of", skipped)
+    return tuple(lessons)
+
+
+def _other_result(task: Task, problem: Problem) -> str | None:
+    """Prose that marks nothing is held against a gold only by its numbers: any after the last sum's sign may be it."""
+    text = problem.solution
+    if is_solved(task, problem, text):
+        return None
+    if (marked := marked_answer(task, problem, text)) is not None:
+        return marked
+    lines = [line for line in text.splitlines() if _NUMBER.search(line)]
+    if not lines or ((problem.choices or problem.is_text) and as_number(problem.answer) is None):
+        return None
+    result = lines[-1].rpartition("=")[2].strip()
+    if as_number(problem.answer) is None and problem.answer.replace(" ", "") in lines[-1].replace(" ", ""):
+        return None
+    return None if any(task.is_right(problem, number, text) for number in _NUMBER.findall(result)) else result
+
+
+def _unmarked(text: str, spans: Sequence[Span]) -> str:
+    for span in reversed(spans):
+        text = text[: span.start] + (span.answer or "") + text[span.end :]
+    return text.strip()
