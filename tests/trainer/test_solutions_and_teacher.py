@@ -112,6 +112,20 @@ def test_what_is_taught_follows_from_the_file_and_can_be_overruled():
         planned(data="arithmetic", **{"teach.what": "solutions"})
 
 
+def test_labels_are_taught_if_no_solution_can_be(caplog):
+    rows = Path(pumps()).read_text().splitlines()[1:]
+    Path("a.csv").write_text(
+        "question,answer,solution\n" + "".join(f"{row},It is hot. \\boxed{{off}}\n" for row in rows)
+    )
+    assert planned().teach.shows_labels and "No worked solution is left" in caplog.text
+
+
+def test_a_teacher_with_nothing_to_write_is_not_asked(model_folder, server, caplog):
+    worked()
+    train(model_folder, steps=1, **{"teacher.model": server.url, "validation.every": 0})
+    assert taught() and not server.requests and "the teacher is not asked" in caplog.text
+
+
 def test_a_reward_stage_that_does_harm_is_not_shipped(model_folder, monkeypatch, cli):
     worked()
     validated = []

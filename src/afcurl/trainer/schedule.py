@@ -41,6 +41,8 @@ def suited(config: Config, chosen: Collection[str], writer: Writer | None = None
         if "teach.what" in chosen or "teach.enabled" in chosen:
             raise AfcurlError(f"{why} Mend them, or set teach.enabled=false.")
         log.warning("%s", why)
+        if splits.labels:
+            return suited(override(config, {"teach.what": "labels"}), chosen)
         return override(config, {"teach.enabled": False, "teach.what": "auto"}), splits
     return _suited(config, _for_solutions(config, lessons, len(splits.train)), chosen), with_lessons(splits, lessons)
 

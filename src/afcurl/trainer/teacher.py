@@ -57,7 +57,7 @@ def with_solutions(
             f"Read {run.teacher_log}. Then raise teacher.max_new_tokens, change teacher.system, or name another."
         )
     solved = held(replace(one, solution=one.solution or solutions.get((one.asked, one.answer), "")) for one in problems)
-    if group.leads and not run.exists:
+    if asked and group.leads and not run.exists:
         write_whole(run.solutions, "".join(_lines(solved)))
         log.info(
             "The teacher solved %d of %d rows. Its solutions are in %s.", len(solutions), len(asked), run.solutions
