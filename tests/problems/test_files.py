@@ -26,6 +26,11 @@ RECORDS = [{"question": question, "answer": answer} for question, answer in PAIR
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
 
 
+def packed(data):
+    """Without the time, which would enter a test's name and differ between workers."""
+    return gzip.compress(data, mtime=0)
+
+
 def read(name, content=None, **settings):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -60,8 +65,8 @@ def workbook(lines, *more_sheets):
         ("titled.csv", "Quiz, week 3\n\n,\n" + CSV.replace("question,answer", " Question , ANSWER ") + ",\n\n"),
         ("two-joined.csv", CSV.replace("Mean?", "question,answer\nMean?")),
         ("comma-decimal.tsv", separated("\t").replace("3.5", "3,5")),
-        ("packed.csv.gz", gzip.compress(CSV.encode())),
-        ("packed.jsonl.GZ", gzip.compress(JSONL.encode())),
+        ("packed.csv.gz", packed(CSV.encode())),
+        ("packed.jsonl.GZ", packed(JSONL.encode())),
         ("clean.jsonl", JSONL),
         ("loose.jsonl", "\ufeff\n" + JSONL.replace('"question"', '"Question"', 2).replace("\n", "\r\n\r\n")),
         ("lines.json", JSONL),
@@ -170,7 +175,7 @@ def test_bad_rows_are_skipped_and_named_by_file_and_line(cli):
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.xlsx", CSV, "cannot be read as a workbook"),
         ("a.xlsx", (DATA / "faults/damaged.xlsx").read_bytes(), "cannot be read as a workbook"),
-        ("a.csv.gz", gzip.compress(CSV.encode())[:-9], "a.csv.gz cannot be read"),
+        ("a.csv.gz", packed(CSV.encode())[:-9], "a.csv.gz cannot be read"),
         ("a.tsv", "question\tanswer\nQ\t1,250\n", r"line 2: the comma in 1,250.*columns\.decimal"),
         ("a.tsv", "question\tanswer\nQ\t1,2\nR\t1,2,3\n", "the comma in 1,2 may or may not"),
         ("a" * 300 + ".csv", None, "name too long"),
@@ -264,7 +269,7 @@ def test_a_large_file_is_read_as_a_small_one_without_holding_its_rows(name, monk
 def test_a_packed_file_has_the_limit_when_unpacked(monkeypatch):
     monkeypatch.setattr(rows, "MAX_FILE_BYTES", 10_000)
     with pytest.raises(AfcurlError, match="unpacked, is over the limit"):
-        read("a.csv.gz", gzip.compress(CSV.encode() * 1000))
+        read("a.csv.gz", packed(CSV.encode() * 1000))
 
 
 def test_limits():
