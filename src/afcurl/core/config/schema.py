@@ -3,60 +3,29 @@
 The defaults are the paper's, so a stored run that lacks a newer key is unchanged.
 """
 
-import re
-from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from afcurl.core.config.values import (
+    FOLDED,
+    BelowOne,
+    Count,
+    Positive,
+    Real,
+    Share,
+    Text,
+    Texts,
+    Weight,
+    Whole,
+    as_day,
+    known_device,
+    known_encoding,
+)
+
 
 def _setting(default: Any, meaning: str) -> Any:
     return Field(default, description=meaning)
-
-
-def _not_a_switch(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it must be a number")
-    return value
-
-
-def _as_typed(text: str) -> str:
-    if re.search("[\b\f]", text):
-        raise ValueError(r"between double quotes TOML reads \b and \f as control characters, so use single quotes")
-    return text
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        "a".encode(name.strip() or "utf-8")
-    except (LookupError, ValueError):
-        raise ValueError("it must be an encoding, such as cp1252, cp1251, gbk or shift_jis") from None
-    return name.strip()
-
-
-def _as_day(value: Any) -> str:
-    try:
-        return date.fromisoformat(str(value).strip()).isoformat()
-    except ValueError:
-        raise ValueError("it must be a day such as 2025-01-31") from None
-
-
-def _known_device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
-        raise ValueError("it must be auto, cpu, mps, cuda or cuda:N")
-    return name
-
-
-_FOLDED = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Whole = Annotated[int, BeforeValidator(_not_a_switch)]
-Real = Annotated[float, BeforeValidator(_not_a_switch)]
-Positive = Annotated[Whole, Field(ge=1)]
-Count = Annotated[Whole, Field(ge=0)]
-Weight = Annotated[Real, Field(ge=0)]
-Share = Annotated[Real, Field(ge=0, le=1)]
-BelowOne = Annotated[Real, Field(ge=0, lt=1)]
-Text = Annotated[str, AfterValidator(_as_typed)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Section(BaseModel):
@@ -78,7 +47,7 @@ class Sampling(Section):
 
 class Teach(Section):
     enabled: bool = _setting(False, "Teach the labels or worked solutions that the data has. Off, every step rewards.")
-    what: Annotated[Literal["auto", "labels", "solutions"], _FOLDED] = _setting(
+    what: Annotated[Literal["auto", "labels", "solutions"], FOLDED] = _setting(
         "auto", "labels or solutions. Of data with both, auto takes the solutions if half the rows have one."
     )
     steps: Count = _setting(0, "The first steps teach, and the rest reward. 0 is all on labels, and suits solutions.")
@@ -115,7 +84,7 @@ class Focus(Section):
 
 
 class Baseline(Section):
-    kind: Annotated[Literal["ema", "batch", "none"], _FOLDED] = _setting(
+    kind: Annotated[Literal["ema", "batch", "none"], FOLDED] = _setting(
         "ema", "What a reward is compared with: ema (a moving average), batch (the step's mean) or none."
     )
     rate: Share = _setting(0.05, "How far the moving average moves in a step.")
@@ -157,15 +126,15 @@ class Log(Section):
 
 
 class Runtime(Section):
-    device: Annotated[str, _FOLDED, AfterValidator(_known_device)] = _setting(
+    device: Annotated[str, FOLDED, AfterValidator(known_device)] = _setting(
         "auto", "cuda, cuda:N, mps or cpu. auto prefers them in that order."
     )
-    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], _FOLDED] = _setting(
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], FOLDED] = _setting(
         "auto",
         "float32, bfloat16 or float16. auto is bfloat16 where the hardware computes in it, float16 on older "
         "CUDA cards, else float32.",
     )
-    quantize: Annotated[Literal["none", "int8"], _FOLDED] = _setting(
+    quantize: Annotated[Literal["none", "int8"], FOLDED] = _setting(
         "none", "int8 halves the memory of the frozen blocks. none leaves them as they are."
     )
     memory_gb: Weight = _setting(
@@ -195,7 +164,7 @@ class Prompt(Section):
     template_args: dict[str, bool | int | float | str] = _setting(
         {}, "Arguments of the chat template, each set as prompt.template_args.NAME, such as enable_thinking."
     )
-    date: Annotated[str, BeforeValidator(_as_day)] = _setting(
+    date: Annotated[str, BeforeValidator(as_day)] = _setting(
         "2024-07-26", "The day that a chat template writes as today's, so that no prompt changes at midnight."
     )
 
@@ -232,10 +201,10 @@ class Columns(Section):
     decimal: Literal["", ".", ","] = _setting(
         "", "The file's decimal mark, a point or a comma, where its numbers leave that in doubt."
     )
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = _setting(
+    encoding: Annotated[str, AfterValidator(known_encoding)] = _setting(
         "", "That of a text file which is not UTF-8 or UTF-16, such as cp1252."
     )
-    option_by: Annotated[Literal["auto", "letter", "text", "index0", "index1"], _FOLDED] = _setting(
+    option_by: Annotated[Literal["auto", "letter", "text", "index0", "index1"], FOLDED] = _setting(
         "auto", "How a gold names its option: by letter, by text, or by a number from 0 (index0) or from 1 (index1)."
     )
     rules: Annotated[Whole, Field(ge=1, le=2)] = _setting(
@@ -248,7 +217,7 @@ class Columns(Section):
 
 
 class Region(Section):
-    kind: Annotated[Literal["boxed", "delimiter", "tag", "tail", "regex", "function"], _FOLDED] = _setting(
+    kind: Annotated[Literal["boxed", "delimiter", "tag", "tail", "regex", "function"], FOLDED] = _setting(
         "boxed", "Where the answer stands: boxed, delimiter, tag, tail, regex or function."
     )
     delimiter: Text = _setting("Answer:", "For the kind delimiter, the text before the answer.")
@@ -270,11 +239,11 @@ class Region(Section):
 
 
 class Grading(Section):
-    kind: Annotated[Literal["auto", "math", "exact", "choice", "number", "function"], _FOLDED] = _setting(
+    kind: Annotated[Literal["auto", "math", "exact", "choice", "number", "function"], FOLDED] = _setting(
         "auto", "How an answer is judged: auto, math, choice, exact, number or function."
     )
     choices: Texts = _setting((), "The labels. Empty finds them in the golds.")
-    find_labels: Annotated[Literal["words", "any"], _FOLDED] = _setting(
+    find_labels: Annotated[Literal["words", "any"], FOLDED] = _setting(
         "words", "Which recurring golds are labels: up to 20 words, or any, which is up to 1,000 and numbers too."
     )
     relative_tolerance: Weight = _setting(1e-6, "For the kind number, the error allowed as a share of the gold.")
