@@ -26,10 +26,9 @@ class Subject:
 
     @property
     def base(self) -> "Subject":
-        initial = self.run.initial_adapter() if self.run else {}
-        return Subject(
-            self.run.config().init if self.run and initial else self.config.model, self.config, None, initial
-        )
+        if self.run and (initial := self.run.initial_adapter()):
+            return Subject(self.run.config().init, self.config, None, initial)
+        return Subject(self.config.model, self.config)
 
     @cached_property
     def _model(self) -> tuple[str | None, str]:

@@ -36,7 +36,7 @@ def working_in(solution: str, gold: str, region: Region | None = None) -> str:
     return working_in(thought.replace("<think>", ""), gold, region) if thought and not working else working
 
 
-def marked_answer(task: Task, problem: Problem, solution: str) -> str | None:
+def _marked_answer(task: Task, problem: Problem, solution: str) -> str | None:
     """In the run's own marker, after ####, or in a box."""
     if task.region.is_marked and (own := task.extract(problem, Completion(solution))) is not None:
         return own
@@ -46,7 +46,7 @@ def marked_answer(task: Task, problem: Problem, solution: str) -> str | None:
 
 
 def is_solved(task: Task, problem: Problem, solution: str) -> bool:
-    if (marked := marked_answer(task, problem, solution)) is None:
+    if (marked := _marked_answer(task, problem, solution)) is None:
         return task.is_right_unmarked(problem, solution)
     return task.is_right(problem, marked, solution)
 
@@ -74,10 +74,10 @@ def lessons_in(problems: Sequence[Problem], task: Task) -> tuple[Problem, ...]:
 def _other_result(task: Task, problem: Problem) -> str | None:
     """Prose that marks nothing is held against a gold only by its numbers: any after the last sum's sign may be it."""
     text = problem.solution
-    if is_solved(task, problem, text):
+    if (marked := _marked_answer(task, problem, text)) is not None:
+        return None if task.is_right(problem, marked, text) else marked
+    if task.is_right_unmarked(problem, text):
         return None
-    if (marked := marked_answer(task, problem, text)) is not None:
-        return marked
     lines = [line for line in text.splitlines() if _NUMBER.search(line)]
     if not lines or ((problem.choices or problem.is_text) and as_number(problem.answer) is None):
         return None

@@ -57,7 +57,8 @@ def group_advantages(rewards: Sequence[float], size: int, standardise: bool) -> 
     result = []
     for start in range(0, len(rewards), size):
         own = advantages(rewards[start : start + size], "batch", 0.0)
-        result += [value / (stdev(own) + 1e-4) for value in own] if standardise else own
+        spread = stdev(own) + 1e-4 if standardise else 1.0
+        result += [value / spread for value in own]
     return result
 
 

@@ -15,7 +15,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.files import write_whole
 from afcurl.core.packing import held
 from afcurl.core.types import Problem, derive_seed
-from afcurl.grading.task import Task
+from afcurl.grading.task import Task, system_prompt
 from afcurl.problems.solutions import as_lesson, is_solved
 from afcurl.progress import Progress
 from afcurl.rollout.endpoint import Endpoint, is_address
@@ -93,7 +93,8 @@ def _written(
         raise AfcurlError(f"{run.path} has no teacher's solutions to go on with. Restore them, or use another --out.")
     by_question: dict[str, list[Written]] = {}
     for one in sorted(written):
-        by_question.setdefault(one.question, []).extend([one] * (one.draw < config.teacher.samples))
+        if one.draw < config.teacher.samples:
+            by_question.setdefault(one.question, []).append(one)
     return asked, by_question
 
 
@@ -106,7 +107,7 @@ def _settings_of_teacher(config: Config) -> Config:
 
 
 def _signature(teacher: Config) -> str:
-    return f"{derive_seed(teacher.model, Task(teacher).system, teacher.sampling.max_new_tokens):x}"
+    return f"{derive_seed(teacher.model, system_prompt(teacher), teacher.sampling.max_new_tokens):x}"
 
 
 def _replies(student: Config, teacher: Config, tries: Sequence[Try], group: Group) -> Iterator[Written]:
