@@ -9,7 +9,9 @@ import tiny
 import torch
 from torch.nn import functional
 
+from afcurl.core.config import load_config
 from afcurl.engine.choice import draw, draw_without_waiting
+from afcurl.grading.task import Task
 from afcurl.policy.attention import Layer
 from afcurl.policy.frozen import Frozen, Paneled, freeze
 from afcurl.policy.kernels import library, panels
@@ -21,11 +23,13 @@ from afcurl.policy.lora import Dropout, LoraLinear, Projection
 from afcurl.policy.model import Backend
 from afcurl.policy.padded import padded_attention
 from afcurl.policy.sequences import joined_row
+from afcurl.rollout.opening import open_chat, open_model
 
 pytestmark = pytest.mark.skipif(not (os.environ.get("CI") or library.library()), reason="needs a C++ compiler")
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 0.02}
 each_type = pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 compiled = cache(library.compiled)
+needs_avx2 = pytest.mark.skipif(not hasattr(library.library(), "multiply_panels"), reason="needs AVX2")
 
 
 @pytest.fixture(params=["this CPU's", 4, 16])
@@ -33,8 +37,7 @@ def lanes(request, monkeypatch):
     """A compiler splits a vector that is wider than the CPU's, so AVX-512's and Arm's shapes run anywhere."""
     torch.manual_seed(0)
     if isinstance(request.param, int):
-        for module in (library, panels):
-            monkeypatch.setattr(module, "library", lambda: compiled((f"-DLANES={request.param}", "-O1")))
+        monkeypatch.setattr(library, "library", lambda: compiled((f"-DLANES={request.param}", "-O1")))
 
 
 def numbers(*shape, dtype=torch.float32):
@@ -165,20 +168,49 @@ def test_scoring_tokens(lanes, dtype, count):
     torch.testing.assert_close(slopes.float(), excess, atol=1e-6, rtol=TOLERANCE[dtype])
 
 
-@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (64, 96), (203, 51), (35, 3100)])
-def test_the_frozen_product(lanes, outputs, inputs):
+@needs_avx2
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (64, 96), (203, 51), (35, 3100), (6000, 9)])
+def test_the_frozen_product_rounds_less_than_bf16(outputs, inputs):
+    torch.manual_seed(0)
     matrix, bias = numbers(outputs, inputs), numbers(outputs)
     frozen = Paneled(matrix, bias)
-    assert frozen.dense().equal(matrix)
     for rows in (0, 1, 2, 5, 7, 16, 133):
         x, grad = torch.randn(rows, inputs), torch.randn(rows, outputs)
-        torch.testing.assert_close(frozen(x), x @ matrix.T + bias, atol=5e-4, rtol=1e-5)
-        torch.testing.assert_close(frozen.backward(grad), grad @ matrix, atol=5e-4, rtol=1e-5)
+        pairs = (frozen(x) - bias, x @ matrix.T), (frozen.backward(grad), grad @ matrix), (frozen.dense(), matrix)
+        for got, expected in pairs:
+            assert got.shape == expected.shape and (got - expected).norm() <= 1e-3 * expected.norm()
 
 
-def test_only_weights_that_bf16_holds_exactly_are_paneled():
-    assert isinstance(freeze(numbers(9, 9), None, kernels=True), Paneled) == panels.are_fastest()
-    assert not isinstance(freeze(torch.randn(9, 9), None, kernels=True), Paneled)
+@needs_avx2
+@pytest.mark.parametrize("inputs", [2, 961, 150_000])
+def test_no_sum_of_integers_overflows_whatever_the_numbers(inputs):
+    """A row that points along the weights makes the largest sum."""
+    torch.manual_seed(0)
+    matrix = torch.stack([torch.ones(inputs), -torch.ones(inputs), numbers(inputs), torch.eye(1, inputs)[0]])
+    frozen = Paneled(matrix, None)
+    for size in (1e-28, 1, 1e25):
+        torch.testing.assert_close(frozen(matrix * size).diag() / size, matrix.square().sum(1), rtol=0.01, atol=0)
+
+
+@needs_avx2
+def test_a_row_of_the_frozen_product_depends_on_no_other():
+    frozen, x = Paneled(numbers(40, 33).index_fill(0, torch.tensor(3), 0), None), torch.randn(20, 33)
+    x[0], x[1, 5], x[2, 32] = 0, torch.nan, torch.inf
+    out = frozen(x)
+    assert not out[0].any() and out[1:3].isnan().all() and not out[3:, 3].any()
+    assert out[3:].equal(torch.cat([frozen(row[None]) for row in x[3:]]))
+
+
+def test_only_weights_that_were_stored_in_bf16_are_rounded():
+    assert isinstance(freeze(numbers(9, 9), None, int16=True), Paneled) == panels.are_fastest()
+    assert not isinstance(freeze(torch.randn(9, 9), None, int16=True), Paneled)
+
+
+@pytest.mark.parametrize("setting", [{}, {"runtime.dtype": "float32"}, {"runtime.kernels": False}], ids=str)
+def test_a_setting_that_asks_for_plain_numbers_gets_no_integers(setting):
+    config = load_config("default", {"model": tiny.save("model", tiny.model().bfloat16()), **setting})
+    policy = open_model(config, Task(config), open_chat(config), sequences=1, prompt_tokens=8).model.policy
+    assert policy.has_int16 == (not setting and policy.dtype == torch.float32 and panels.are_fastest())
 
 
 def gradient(policy):
@@ -190,24 +222,35 @@ def gradient(policy):
 
 @each_type
 @pytest.mark.parametrize("int8", [False, True])
-def test_a_whole_model_gives_the_plain_gradient_whatever_the_threads(dtype, int8):
+def test_a_whole_model_gives_the_plain_gradient(dtype, int8):
     def policy(backend):
         return tiny.policy(
             base=tiny.model("qwen3", spread=0.05).bfloat16().to(dtype), dropout=0.1, int8=int8, backend=backend
         )
 
-    fast, threads = policy(Backend.COMPILED), torch.get_num_threads()
+    fast = policy(Backend.COMPILED)
     assert isinstance(fast.network, CompiledNetwork)
     expected, got = gradient(policy(Backend.TILED)), gradient(fast)
     assert (got - expected).norm() < 3 * TOLERANCE[dtype] * expected.norm()
     fast.network.checkpointing = True
     assert gradient(fast).equal(got)
-    if isinstance(fast.head.frozen, Paneled) and not int8:  # a library's product may depend on them
-        try:
-            torch.set_num_threads(threads + 2)
-            assert gradient(fast).equal(got)
-        finally:
-            torch.set_num_threads(threads)
+
+
+@needs_avx2
+def test_in_integers_the_gradient_is_near_the_plain_one_and_the_same_whatever_the_threads(monkeypatch):
+    def policy(backend, int16):
+        return tiny.policy(base=tiny.model("qwen3", spread=0.05).bfloat16().float(), backend=backend, int16=int16)
+
+    monkeypatch.setattr("afcurl.policy.frozen.are_fastest", lambda: True)
+    fast, threads = policy(Backend.COMPILED, True), torch.get_num_threads()
+    assert isinstance(fast.network, CompiledNetwork) and isinstance(fast.head.frozen, Paneled)
+    expected, got = gradient(policy(Backend.TILED, False)), gradient(fast)
+    assert (got - expected).norm() < 1e-3 * expected.norm()
+    try:
+        torch.set_num_threads(threads + 2)
+        assert gradient(fast).equal(got)
+    finally:
+        torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])

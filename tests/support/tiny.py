@@ -85,10 +85,10 @@ def model(architecture="llama", spare_rows=0, spread=0.2):
     return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
 
 
-def policy(architecture="llama", dropout=0.0, base=None, chat=None, int8=False, backend=Backend.COMPILED):
+def policy(architecture="llama", dropout=0.0, base=None, chat=None, int8=False, backend=Backend.COMPILED, int16=False):
     """With an adapter that is not zero."""
     base = base or model(architecture)
-    adapter = Adapter(base, 4, 8, dropout, seed=0, int8=int8, kernels=backend is Backend.COMPILED)
+    adapter = Adapter(base, 4, 8, dropout, seed=0, int8=int8, int16=int16)
     generator = torch.Generator().manual_seed(1)
     for layer in adapter.layers.values():
         layer.lora_b.data.normal_(0, 0.1, generator=generator)

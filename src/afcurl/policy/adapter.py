@@ -46,7 +46,7 @@ class Adapter:
         device: torch.device | None = None,
         dtype: torch.dtype | None = None,
         int8: bool = False,
-        kernels: bool = False,
+        int16: bool = False,
         stored_layers: Collection[str] = (),
     ) -> None:
         self._rank, self._alpha, self._dropout = rank, alpha, Dropout(dropout)
@@ -70,7 +70,7 @@ class Adapter:
             bases = [model.get_submodule(name) for name in names]
             matrices = [base.weight.T if isinstance(base, Conv1D) else base.weight for base in bases]
             bias = None if bases[0].bias is None else _joined([base.bias for base in bases], device, dtype)
-            frozen = freeze(_joined(matrices, device, dtype), bias, int8, kernels=kernels)
+            frozen = freeze(_joined(matrices, device, dtype), bias, int8, int16=int16)
             projection = Projection(frozen, alpha / rank, self._dropout)
             self._projections.append(projection)
             for name, base, matrix in zip(names, bases, matrices, strict=True):

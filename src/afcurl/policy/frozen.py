@@ -65,7 +65,7 @@ class Halved(Frozen):
 
 
 class Paneled(Frozen):
-    """As `Halved`, through our own product, on weights that bf16 holds exactly."""
+    """Products in 16-bit integers, which round less than bf16 would. Everything around them stays in fp32."""
 
     def __init__(self, matrix: Tensor, bias: Tensor | None) -> None:
         self.bias, self.nbytes = bias, 2 * matrix.numel()
@@ -80,7 +80,7 @@ class Paneled(Frozen):
         return self._transposed(grad)
 
     def dense(self) -> Tensor:
-        return self._panels.dense().float()
+        return self._panels.dense()
 
 
 class Int8(Frozen):
@@ -104,11 +104,12 @@ class Int8(Frozen):
 
 
 def freeze(
-    matrix: Tensor, bias: Tensor | None, int8: bool = False, keep_dense: bool = False, kernels: bool = False
+    matrix: Tensor, bias: Tensor | None, int8: bool = False, keep_dense: bool = False, int16: bool = False
 ) -> Frozen:
+    """`int16` allows such products where they are faster, for weights that were stored no finer."""
     if int8:
         return Int8(matrix, bias)
-    if kernels and matrix.is_cpu and matrix.dtype == torch.float32 and are_fastest() and _fits_bf16(matrix):
+    if int16 and matrix.is_cpu and matrix.dtype == torch.float32 and are_fastest() and _fits_bf16(matrix):
         return Paneled(matrix, bias)
     if matrix.is_cpu and matrix.dtype == torch.float32 and hardware.can_pack_halves() and _fits_fp16(matrix):
         return Halved(matrix, bias)

@@ -10,13 +10,15 @@ from afcurl.policy.kernels.tokens import scored
 
 LOGITS_PER_CHUNK = 12_000_000  # whatever the vocabulary
 _LOGITS_IN_CPU_CACHE = 500_000
-PREPACKED_UP_TO = 100_000_000  # weights; the packed head is a second copy
+PREPACKED_UP_TO = 128_000_000  # weights; the packed head is a second copy
 
 
 class Head:
     """`linear` is None for a model whose logits are more than a product: its states are then its logits."""
 
-    def __init__(self, linear: Any, vocabulary_size: int, softcap: float | None, kernels: bool = False) -> None:
+    def __init__(
+        self, linear: Any, vocabulary_size: int, softcap: float | None, kernels: bool = False, int16: bool = False
+    ) -> None:
         self._vocabulary_size, self._softcap = vocabulary_size, softcap
         self.chunk_tokens = max(1, LOGITS_PER_CHUNK // vocabulary_size)
         self.frozen: Frozen | None = None
@@ -26,7 +28,7 @@ class Head:
             matrix = linear.weight.detach()[:vocabulary_size]
             bias = None if linear.bias is None else linear.bias[:vocabulary_size]
             small = matrix.numel() <= PREPACKED_UP_TO
-            self.frozen = freeze(matrix, bias, keep_dense=True, kernels=kernels) if small else Frozen(matrix, bias)
+            self.frozen = freeze(matrix, bias, keep_dense=True, int16=int16) if small else Frozen(matrix, bias)
 
     def logits(self, states: Tensor) -> Tensor:
         """In fp32, without a gradient."""

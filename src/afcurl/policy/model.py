@@ -15,6 +15,7 @@ from afcurl.policy.adapter import Adapter
 from afcurl.policy.attention import Layer, by_key_head, packed_attention
 from afcurl.policy.blocks import FusedNetwork, has_fused_blocks
 from afcurl.policy.chat import Chat
+from afcurl.policy.frozen import Paneled
 from afcurl.policy.hardware import sent_to
 from afcurl.policy.head import Head
 from afcurl.policy.kernels.attention import listed_attention
@@ -55,7 +56,8 @@ class Policy:
         has_kernels = (
             backend is Backend.COMPILED and self.device.type == "cpu" and self.dtype in DTYPES and bool(library())
         )
-        self.head = Head(model.get_output_embeddings(), chat.vocabulary_size, softcap, has_kernels)
+        self.has_int16 = any(isinstance(layer.projection.frozen, Paneled) for layer in adapter.layers.values())
+        self.head = Head(model.get_output_embeddings(), chat.vocabulary_size, softcap, has_kernels, self.has_int16)
         self.why_unpacked: str | None = None  # set when the model cannot run with our attention
         self._choose_paths(backend if self.device.type == "cpu" else Backend.BATCHED, has_kernels)
 
@@ -84,7 +86,7 @@ class Policy:
         """Whether `logits` are, within rounding, those of the model's own forward pass."""
         expected = torch.cat([self._plain_states(pair, False) for pair in pairs])
         expected = expected[:, : self.chat.vocabulary_size].float()
-        tolerance = 1e-3 if self.dtype == torch.float32 else 0.1
+        tolerance = 0.1 if self.dtype != torch.float32 else 0.02 if self.has_int16 else 1e-3
         return bool((logits - expected).norm() <= tolerance * expected.norm())
 
     @contextmanager

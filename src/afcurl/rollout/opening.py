@@ -59,7 +59,7 @@ def open_model(
         device=device,
         dtype=dtype,
         int8=int8,
-        kernels=runtime.kernels,
+        int16=runtime.kernels and runtime.dtype == "auto",
         stored_layers=layers_in(adapter) if adapter else (),
     )
     if adapter:

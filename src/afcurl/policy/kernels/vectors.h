@@ -1,5 +1,5 @@
 // What the kernels share: vectors of the CPU's own width, two small matrix products, threads and scratch memory.
-// All arithmetic is in fp32, and no result depends on the number of threads.
+// All arithmetic but that of panels.cpp is in fp32, and no result depends on the number of threads.
 #pragma once
 
 #include <algorithm>

@@ -10,7 +10,7 @@ from afcurl.core.types import Sample
 from afcurl.policy.frozen import freeze
 from afcurl.policy.hardware import wait_for
 from afcurl.policy.lora import LoraLinear
-from afcurl.policy.model import Backend, Policy
+from afcurl.policy.model import Policy
 from afcurl.policy.sequences import shared_length
 
 _SECONDS = 0.5
@@ -26,7 +26,7 @@ def measure_machine(policy: Policy) -> Machine:
     device, dtype = policy.device, policy.model.dtype
     side = 1024 if device.type == "cpu" else 4096
     square = torch.randn(side, side, device=device).bfloat16().to(dtype)  # as a model's weights are stored
-    product = freeze(square, None, kernels=policy.backend is Backend.COMPILED)
+    product = freeze(square, None, int16=policy.has_int16)
     # The model's own matrices, which are too many for a cache and need no more memory.
     matrices = {layer.projection.frozen: square.new_ones(1, layer.in_features) for layer in _layers(policy)}
     return Machine(
