@@ -152,7 +152,7 @@ def teaching(body):
 def test_a_teachers_right_solutions_are_marked_saved_and_can_be_trained_on_again(model_folder, server, caplog):
     caplog.set_level(logging.INFO, "afcurl")
     worked(solved=[11])
-    server.reply, plain = teaching, {"validation.every": 0}
+    server.reply, plain = teaching, {"validation.every": 0, "teacher.keep": "prose"}
     train(model_folder, **plain | {"teacher.model": server.url, "teacher.samples": 2})
     assert len(server.requests) == 22 and "The teacher solved 8 of 11 rows" in caplog.text
     rows = lines("run/solutions.jsonl")
@@ -167,6 +167,13 @@ def test_a_teachers_right_solutions_are_marked_saved_and_can_be_trained_on_again
     assert len(server.requests) == 22 and Path("run/solutions.jsonl").read_text() == "edited"
     card = afcurl.export("run", format="adapter", out="out") / "README.md"
     assert "127.0.0.1" not in card.read_text(encoding="utf-8")
+
+
+def test_of_short_arithmetic_the_sums_alone_are_taught(model_folder, server):
+    questions("a.csv", NUMBERS)
+    server.reply = teaching
+    train(model_folder, steps=2, **{"validation.every": 0, "teacher.model": server.url})
+    assert taught()["Say 17."] == "16 + 1 = 17\n\\boxed{17}"
 
 
 def test_the_teacher_sees_no_gold_and_no_dev_problem(model_folder, server):

@@ -16,7 +16,7 @@ from afcurl.core.files import write_whole
 from afcurl.core.packing import held
 from afcurl.core.types import Problem, derive_seed
 from afcurl.grading.task import Task, system_prompt
-from afcurl.problems.solutions import as_lesson, is_solved
+from afcurl.problems.replies import lessons_from
 from afcurl.progress import Progress
 from afcurl.rollout.endpoint import Endpoint, is_address
 from afcurl.rollout.remote import RemoteSampler
@@ -40,14 +40,13 @@ def with_solutions(
 ) -> Sequence[Problem]:
     """A run that has begun asks nothing more, and takes them from its log."""
     task, (asked, written) = Task(config), _written(config, problems, run, progress, group)
-    solutions: dict[tuple[str, str], str] = {}
-    for problem in asked:
-        texts = (one.completion.strip() for one in written.get(problem.asked, ()) if one.finished)
-        right = [replace(problem, solution=text) for text in texts if is_solved(task, problem, text)]
-        if lessons := [lesson for one in right if (lesson := as_lesson(task, one)).solution]:
-            best = min(lessons, key=lambda lesson: len(lesson.solution))
-            marked = task.region.opening_after("", best.solution) + best.answer + task.region.closing
-            solutions[problem.asked, problem.answer] = marked
+    replies = {
+        one: [reply.completion.strip() for reply in written.get(one.asked, ()) if reply.finished] for one in asked
+    }
+    solutions = {
+        (one.asked, one.answer): f"{task.region.opening_after('', lesson.solution)}{lesson.answer}{task.region.closing}"
+        for one, lesson in lessons_from(replies, task, config.teacher.keep).items()
+    }
     if not asked:
         log.warning("Every training row has a worked solution already, so the teacher is not asked.")
     elif not solutions:

@@ -75,6 +75,9 @@ class Teacher(Section):
     rows: Positive = _setting(1200, "The most rows that it is asked to solve.")
     samples: Positive = _setting(1, "Its tries at a row. The first is greedy, and the shortest right one is kept.")
     max_new_tokens: Positive = _setting(256, "Its longest completion.")
+    keep: Annotated[Literal["auto", "sums", "prose"], FOLDED] = _setting(
+        "auto", "What is taught of a reply: its sums, or its prose. auto is sums if most replies need three at most."
+    )
 
 
 class Focus(Section):
@@ -132,7 +135,7 @@ class Runtime(Section):
     dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], FOLDED] = _setting(
         "auto",
         "float32, bfloat16 or float16. auto is bfloat16 where the hardware computes in it, float16 on older "
-        "CUDA cards, else float32.",
+        "CUDA cards, else float32, with products in 16-bit integers on AVX2.",
     )
     quantize: Annotated[Literal["none", "int8"], FOLDED] = _setting(
         "none", "int8 halves the memory of the frozen blocks. none leaves them as they are."

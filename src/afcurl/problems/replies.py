@@ -1,0 +1,37 @@
+"""From a teacher's replies to the solutions that are taught."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from afcurl.core.types import Problem
+from afcurl.grading.task import Task
+from afcurl.problems.solutions import as_lesson, is_solved
+from afcurl.problems.sums import sums_in
+
+_FEW_SUMS = 3  # longer working may need its words
+_MOST = 0.75  # of the rows that were solved
+
+
+def lessons_from(replies: Mapping[Problem, Sequence[str]], task: Task, keep: str) -> dict[Problem, Problem]:
+    """For each problem, the shortest right working. All are prose or all are sums, as a mix is harder to learn."""
+    right = {
+        problem: [as_lesson(task, replace(problem, solution=text)) for text in texts if is_solved(task, problem, text)]
+        for problem, texts in replies.items()
+    }
+    prose = _shortest(right)
+    if keep == "prose":
+        return prose
+    sums = _shortest({problem: (_as_sums(task, one) for one in lessons) for problem, lessons in right.items()})
+    few = sum(len(lesson.solution.splitlines()) <= _FEW_SUMS for lesson in sums.values())
+    return sums if keep == "sums" or few >= _MOST * len(prose) else prose
+
+
+def _as_sums(task: Task, lesson: Problem) -> Problem:
+    sums = sums_in(lesson.solution)
+    is_right = sums and task.is_right(lesson, sums[-1].rpartition("= ")[2], lesson.solution)
+    return replace(lesson, solution="\n".join(sums) if is_right else "")
+
+
+def _shortest(lessons: Mapping[Problem, Iterable[Problem]]) -> dict[Problem, Problem]:
+    worked = {problem: [one for one in own if one.solution] for problem, own in lessons.items()}
+    return {problem: min(own, key=lambda one: len(one.solution)) for problem, own in worked.items() if own}
