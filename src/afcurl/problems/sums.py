@@ -8,9 +8,11 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 _SPELLINGS = (
-    (r"\\d?frac\{([\d.]+)\}\{([\d.]+)\}", r"(\1 / \2)"),
     (r"\\boxed\{([^{}]*)\}", r"\1"),
     (r"\\text\{[^{}]*\}|\([^()\d]*\)|\\?[$€£]|\\[()\[\]]|\\left|\\right", " "),
+    (r"\\d?frac\{([\d. ]+)\}\{([\d. ]+)\}", r"(\1 / \2)"),
+    # "Total = 8 * 45", and below it "Total = 360"
+    (r"(?m)^([^=\n]++)=([^=\n]++)\n++(?:\1| *)=(?= *-?\d[^-+*/\n]*+$)", r"\1=\2 ="),
     (r"(?<=\d),(?=\d{3}\b)", ""),
     (r"\\times|\\cdot|[×·]|(?<![^\s\d])x(?=\s*[\d(])", " * "),
     (r"\\div|÷", " / "),
@@ -26,6 +28,7 @@ _OPERATIONS: dict[type, Any] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
+_MOST_DECIMALS = 12  # that are checked: a model writes numbers as floating point rounds them
 _MOST_CHARACTERS = 4000  # Python reads no integer of many more digits
 
 
@@ -56,8 +59,9 @@ def _sums(text: str) -> Iterator[Sum]:
         if not sides or not re.fullmatch(rf"-?{_NUMBER}", last := last.rstrip(")")):
             continue
         sides[0] = sides[0][sides[0].count("(") - sides[0].count(")") :]  # a sum may stand in brackets
+        sides = [re.sub(r"^\(([^()]*)\)$", r"\1", side) for side in sides]
         decimals = len(last.partition(".")[2])
-        rounding, result = Fraction(bool(decimals), 10**decimals * 2), Fraction(last)
+        rounding, result = Fraction(bool(decimals), 10 ** min(decimals, _MOST_DECIMALS) * 2), Fraction(last)
         try:
             is_true = all(abs(_value(side, ast.parse(side, mode="eval").body) - result) <= rounding for side in sides)
         except (SyntaxError, ZeroDivisionError):
