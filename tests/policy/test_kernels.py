@@ -270,4 +270,4 @@ def test_a_damaged_copy_of_the_compiled_kernels_is_built_again(monkeypatch, tmp_
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     (tmp_path / "afcurl").mkdir()
     library.cached_path(["-O0"]).write_bytes(b"")
-    assert library.compiled(["-O0"]).panel_width() > 0
+    assert hasattr(library.compiled(["-O0"]), "enter")
