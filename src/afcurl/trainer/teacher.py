@@ -51,8 +51,9 @@ def with_solutions(
         log.warning("Every training row has a worked solution already, so the teacher is not asked.")
     elif not solutions:
         cut = sum(not one.finished for tries in written.values() for one in tries)
+        kept = "true sums (teacher.keep)" if config.teacher.keep == "sums" else "working"
         raise AfcurlError(
-            f"The teacher solved none of {len(asked):,} rows with working, and {cut:,} of its replies were cut off. "
+            f"The teacher solved none of {len(asked):,} rows with {kept}, and {cut:,} of its replies were cut off. "
             f"Read {run.teacher_log}. Then raise teacher.max_new_tokens, change teacher.system, or name another."
         )
     solved = held(replace(one, solution=one.solution or solutions.get((one.asked, one.answer), "")) for one in problems)
