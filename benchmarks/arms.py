@@ -54,7 +54,9 @@ def main():
         settings=SHARED,
     )
     for result in results:
-        print(json.dumps(dict(result) | cost(args.out / result["arm"])))
+        shown = {key: result[key] for key in ("arm", "accuracy", "accuracy_sd")}
+        by_seed = {"by seed": [run["accuracy"] for run in result["runs"]]}
+        print(json.dumps(shown | by_seed | cost(args.out / result["arm"])))
 
 
 if __name__ == "__main__":

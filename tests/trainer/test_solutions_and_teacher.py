@@ -95,6 +95,12 @@ def planned(recipe="default", **settings):
     return suited(load_config(recipe, settings), chosen_keys(recipe, settings))[0]
 
 
+@pytest.mark.parametrize("solved", [[12, 13], NUMBERS], ids=["few", "all"])
+def test_the_recipes_steps_of_reward_follow_however_many_rows_are_solved(solved):
+    worked(solved)
+    assert planned().steps - planned().taught_steps == load_config("default", {}).steps
+
+
 def test_what_is_taught_follows_from_the_file_and_can_be_overruled():
     worked()
     assert planned().teach.shows_solutions and 0 < planned().taught_steps < planned().steps

@@ -44,7 +44,7 @@ def suited(config: Config, chosen: Collection[str], writer: Writer | None = None
         if splits.labels:
             return suited(override(config, {"teach.what": "labels"}), chosen)
         return override(config, {"teach.enabled": False, "teach.what": "auto"}), splits
-    return _suited(config, _for_solutions(config, lessons, len(splits.train)), chosen), with_lessons(splits, lessons)
+    return _suited(config, _for_solutions(config, lessons), chosen), with_lessons(splits, lessons)
 
 
 def stages_in_words(config: Config, splits: Splits) -> str:
@@ -101,13 +101,13 @@ def _has_solutions_to_teach(sources: Sources) -> bool:
     return solved > 0 and (not are_words or 2 * solved >= len(sources.problems))
 
 
-def _for_solutions(config: Config, lessons: Sequence[Problem], rows: int) -> dict[str, Any]:
+def _for_solutions(config: Config, lessons: Sequence[Problem]) -> dict[str, Any]:
     count = len(lessons)
     teaching = config.teach.steps or ceil(min(4 * count, max(count, 400), 2400) / config.batch_size)
     # Working has two characters or more to a token.
     longest = sorted(len(lesson.solution) for lesson in lessons)[count * 9 // 10] // 2 + 32
     return {
-        "steps": teaching + (40 if 2 * count >= rows else 100),
+        "steps": teaching + config.steps,
         "teach.steps": teaching,
         "teach.decay_steps": teaching,
         "teach.warmup_steps": min(10, teaching // 4),
