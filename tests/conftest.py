@@ -55,6 +55,17 @@ def server(monkeypatch):
 
 
 @pytest.fixture
+def offline_wandb(monkeypatch, tmp_path):
+    import wandb
+
+    own_folders = {f"WANDB_{name}_DIR": str(tmp_path / name) for name in ("CONFIG", "CACHE", "DATA")}
+    for name, value in ({"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"} | own_folders).items():
+        monkeypatch.setenv(name, value)
+    yield
+    wandb.teardown()
+
+
+@pytest.fixture
 def cli():
     def run(*arguments, code=0):
         result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)

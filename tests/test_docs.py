@@ -44,11 +44,13 @@ def test_the_reference_gives_every_command_and_says_which_take_each_option():
     assert documented == {(command, option) for command, option in taken if option.startswith("--")}
 
 
-def test_the_reference_gives_every_file_of_a_run(model_folder, server):
+def test_the_reference_gives_every_file_of_a_run(model_folder, server, offline_wandb):
     folders.pumps()
     server.reply = lambda body: saying("Cold: run")
     folders.train(model_folder, "first", steps=1)
-    folders.train(model_folder, steps=1, init="first", **{"log.tensorboard": True, "teacher.model": server.url})
+    more = {"log.tensorboard": True, "log.wandb": True, "teacher.model": server.url}
+    dev = [{"question": "Fan?", "answer": "run"}]
+    afcurl.train(model=model_folder, data="a.csv", dev=dev, steps=1, init="first", settings=folders.SETTINGS | more)
     afcurl.evaluate("run", "a.csv", limit=1)
     rows = {names(path)[0].split("/")[0]: "" for path, _ in table("reference.md", "Path")}
     for path, holds in table("reference.md", "Path"):
@@ -77,3 +79,12 @@ def test_every_link_leads_somewhere():
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+
+
+def test_the_script_that_comes_from_trl_runs(model_folder):
+    lines = [cell.strip("`") for _, cell in table("trl.md", "TRL")]
+    script = "\n".join(lines).replace("HuggingFaceTB/SmolLM2-135M-Instruct", model_folder).replace("=100", "=1")
+    rows = [{"prompt": [{"role": "user", "content": f"{n}?"}], "limit": 9 * n} for n in range(8)]
+    names = {"train": rows[:4], "dev": rows[4:6], "test": rows[6:], "polite": lambda text, row: 1, "watch": len}
+    exec(script, names)
+    assert names["results"][0]["terms"].keys() == {"brief", "reward"} and Path("adapter/README.md").is_file()

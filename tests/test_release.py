@@ -32,6 +32,12 @@ WITHOUT_ADDITIONS = WITHOUT_KERNELS | {
 }
 
 
+def without_additions(new, old):
+    if isinstance(old, dict):
+        return {key: without_additions(new[key], value) for key, value in old.items()}
+    return [without_additions(*pair) for pair in zip(new, old, strict=True)] if isinstance(old, list) else new
+
+
 def test_five_steps_of_each_recipe_give_its_adapter_bit_for_bit(model_folder):
     archive = shutil.which("git") and subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True)
     if not archive or archive.returncode:
@@ -57,4 +63,5 @@ def test_five_steps_of_each_recipe_give_its_adapter_bit_for_bit(model_folder):
         )
         for name in ("metrics.jsonl", "rollouts.jsonl", "validation.jsonl"):
             for old, new in zip(folders.lines(then / name), folders.lines(now / name), strict=True):
-                assert all(new[key] == value for key, value in old.items() if key != "seconds")
+                old.pop("seconds", None)
+                assert without_additions(new, old) == old

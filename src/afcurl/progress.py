@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Progress:
-    """Says nothing. The command line shows a bar."""
+    """Says nothing. A verb that is given none shows a bar."""
 
     def begin(self, label: str, total: int, done: int = 0) -> None:
         """A new piece of work. One whose label is already shown goes on."""

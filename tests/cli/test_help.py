@@ -32,6 +32,7 @@ def test_help_shows_the_defaults_and_an_example_that_parses(cli, name):
         "--arm",
         "--shape",
         "--target",
+        "--public",
     }  # each of which is off until it is given
 
 

@@ -92,7 +92,7 @@ def test_a_gguf_file_holds_the_merged_weights_and_the_template(cli, model_folder
     (tensor,) = (one for one in file.tensors if one.name == "blk.1.ffn_up.weight")
     assert tensor.tensor_type.name == kind and "llama-server -m m.gguf" in shown
     torch.testing.assert_close(torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type)), exact, atol=5e-3, rtol=0)
-    assert file.get_field("tokenizer.chat_template").contents() == tiny.CHATML
+    assert file.get_field("tokenizer.chat_template").contents().endswith(tiny.CHATML)
     assert "never measured" in Path("m.md").read_text()
 
 

@@ -173,3 +173,18 @@ def test_a_thinking_model_that_is_forced_to_answer_reads_its_thought_once():
         list(RemoteSampler(endpoint, Task(config), config.sampling, {}).force([(Problem("Q?", "1"), cut_off)]))
     assert prompts[0].endswith("<think>\nLet me see\n</think>\n\nThe final answer is \\boxed{")
     assert prompts[0].count("think>") == 2
+
+
+def test_tools_that_a_template_would_drop_are_written_as_in_training():
+    model = saved_model("llama", tokenizer_like("smollm", tiny.CHATML))
+    chat = open_chat(run_of(model).config())
+    parameters = {"type": "object", "properties": {"room": {"type": "string", "enum": ["é", "<b>"]}}}
+    tools = [
+        {"type": "function", "function": {"name": n, "description": "It's", "parameters": parameters}} for n in "ab"
+    ]
+    messages = [{"role": "system", "content": chat.system}, {"role": "user", "content": "Q"}]
+    expected = chat.decode(chat.prompt("Q", "", json.dumps(tools)))
+    merged = transformers.AutoTokenizer.from_pretrained(afcurl.export("run", format="merged", out="merged"))
+    assert merged.apply_chat_template(messages, tools, tokenize=False, add_generation_prompt=True) == expected
+    with served(afcurl.export("run", format="gguf", out="m.gguf")) as server:
+        assert server.post("apply-template", messages=messages, tools=tools)["prompt"] == expected

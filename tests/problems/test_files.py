@@ -292,7 +292,9 @@ def test_a_built_in_task_has_balanced_labels_and_splits_that_share_no_question(t
     splits = [afcurl.data(f"{task}:{split}").problems for split in SPLITS]
     assert len({problem.prompt for problems in splits for problem in problems}) == sum(SPLITS.values())
     assert afcurl.data(task).problems == splits[-1]
-    if task != "arithmetic":
+    if task == "commands":
+        assert set(Counter(json.loads(problem.answer)["name"] for problem in splits[-1][:198]).values()) == {33}
+    elif task != "arithmetic":
         assert Counter(problem.answer for problem in splits[-1][:198]) == dict.fromkeys(splits[-1][0].choices, 66)
 
 

@@ -134,3 +134,18 @@ def test_every_point_lies_between_a_charts_axes(values):
     chart = LineChart("", "", [Series("", "", list(enumerate(values, 1)))])
     assert all(42 <= x <= 326 and 26 <= y <= 160 for x, y in chart.placed(chart.series[0].points))
     assert 2 <= len(chart.y_ticks()) <= 7
+
+
+def test_a_reward_without_golds_gets_its_verdict_terms_and_filters(model_folder, monkeypatch, opened):
+    reply_with(monkeypatch, unboxed, lambda number: boxed(number) * (number % 10 != 0))
+    rows = [{"prompt": f"Say {number}."} for number in range(1001, 1041)]
+    reward = {"<img src=x>": lambda completion, row: len(completion) - 20}
+    afcurl.train(model=model_folder, data=rows, reward=reward, steps=2, settings={"baseline.kind": "none"})
+    afcurl.evaluate("run", rows, reward=reward, checkpoint="last")
+    page = opened("run")
+    assert "Better than its base by your reward" in page.inner_text(".verdict.good")
+    assert "Term <img src=x> in validation" in page.inner_text("#curves") and page.locator("img").count() == 0
+    assert "ccuracy" not in page.inner_text("body") and "Gold" not in page.inner_text("body")
+    assert "After: reward -8, <img src=x> -8" in page.locator("article").first.inner_text()
+    page.select_option("#outcome", "Lower reward after")
+    assert page.inner_text("#count") == "1 to 4 of 4"

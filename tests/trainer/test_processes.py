@@ -79,6 +79,14 @@ def test_processes_take_the_steps_of_one(job, model_folder, size, settings):
     assert [path.name for path in Path("host-1").iterdir()] == ["a.csv"]
 
 
+def test_processes_share_out_a_reward_function(job, model_folder):
+    Path("own.py").write_text("def length(completion, row):\n    return len(completion) / len(row['question'])\n")
+    settings = {"reward.function": f"{Path('own.py').resolve()}:length", "teach.enabled": False, "reward.samples": 2}
+    assert job({}, {}, **settings) == [0, 0]
+    folders.train(model_folder, "alone", **EXACT | settings)
+    assert_same_steps("run", "alone")
+
+
 def test_a_run_resumes_with_another_number_of_processes(job, model_folder):
     folders.train(model_folder, **EXACT | {"steps": 3})
     assert job({}, {}) == [0, 0]

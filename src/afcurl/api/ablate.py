@@ -6,9 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from afcurl.api.calling import progress_of, verb
+from afcurl.api.given import Data, Reward, as_settings
 from afcurl.core.config import chosen_keys, load_config, override, with_options
-from afcurl.core.errors import AfcurlError, plain_errors
-from afcurl.core.files import Names
+from afcurl.core.errors import AfcurlError
 from afcurl.evals.arms import arms_of
 from afcurl.evals.datasets import limited, load_datasets
 from afcurl.evals.measure import measure
@@ -31,14 +32,15 @@ log = logging.getLogger(__name__)
 _HELD_OUT = 150
 
 
-@plain_errors()
+@verb
 def ablate(
     recipe: str | PathLike[str] = "paper",
     *,
     model: str | PathLike[str] | None = None,
-    data: Names | None = None,
-    dev: str | PathLike[str] | None = None,
-    test: Names | None = None,
+    data: Data | None = None,
+    dev: Data | None = None,
+    test: Data | None = None,
+    reward: Reward | None = None,
     init: str | PathLike[str] | None = None,
     out: str | PathLike[str] = "ablation",
     seeds: int = 3,
@@ -50,7 +52,7 @@ def ablate(
     k: int = 1,
     limit: int | None = None,
     settings: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool | None = None,
 ) -> Records[ArmResult]:
     """Train and measure each arm on `seeds` seeds, or resume. One result for each data set and arm, the base first.
 
@@ -60,18 +62,10 @@ def ablate(
     """
     if seeds < 1:
         raise AfcurlError("--seeds must be 1 or more.")
-    settings = with_options(
-        settings,
-        model=model,
-        data=data,
-        dev=dev,
-        test=test,
-        init=init,
-        steps=steps,
-        batch_size=batch_size,
-        max_new_tokens=max_new_tokens,
-    )
-    folder, progress = Path(out), progress or Progress()
+    given = as_settings(data, dev, test, reward)
+    sizes = {"steps": steps, "batch_size": batch_size, "max_new_tokens": max_new_tokens}
+    settings, tests = with_options(settings, model=model, init=init, **sizes) | given, given.get("test")
+    folder, progress = Path(out), progress_of(progress)
     begun = next((run.first_format for path in folder.glob("*/seed-*") if (run := RunFolder(path)).exists), None)
     if not any(key.startswith("teach.") for key in settings):  # the arms differ in how they reward
         settings["teach.enabled"] = False
@@ -83,7 +77,7 @@ def ablate(
         config = override(config, {"validation.held_out": _HELD_OUT})
     config, splits = suited(config, chosen)
     configs = arms_of(config, arms or {}, only)
-    datasets = limited(load_datasets(test, config, splits.labels) if test else splits.dev_sets, k, limit)
+    datasets = limited(load_datasets(tests, config, splits.labels) if tests else splits.dev_sets, k, limit)
     if not datasets:
         raise AfcurlError("There are too few problems to hold any out. Name others with --dev or --test.")
     numbers = range(config.seed, config.seed + seeds)

@@ -5,15 +5,23 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any, overload
 
-from afcurl.core.config import with_options
-from afcurl.core.errors import AfcurlError, plain_errors
+from afcurl.api.calling import verb
+from afcurl.api.given import data_name
+from afcurl.core.config import override, with_options
+from afcurl.core.errors import AfcurlError
+from afcurl.core.lent import lending
 from afcurl.core.types import Problem
 from afcurl.evals.using import open_decider
+from afcurl.problems.calls import tools_in
+from afcurl.problems.fields import BadRow
+from afcurl.problems.formats.in_memory import InMemory
+from afcurl.problems.unanswered import read_questions
 from afcurl.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from afcurl.rollout.deciding import Decider
 
+Question = str | Problem | Mapping[str, Any]  # the last is a row like those of training
 OnText = Callable[[str], object]
 
 
@@ -29,7 +37,7 @@ class Reply:
 @overload
 def ask(  # type: ignore[overload-overlap]
     run: str | PathLike[str],
-    question: str,
+    question: Question,
     *,
     checkpoint: str | int = ...,
     max_new_tokens: int | None = ...,
@@ -41,7 +49,7 @@ def ask(  # type: ignore[overload-overlap]
 @overload
 def ask(
     run: str | PathLike[str],
-    question: Iterable[str | Problem],
+    question: Iterable[Question],
     *,
     checkpoint: str | int = ...,
     max_new_tokens: int | None = ...,
@@ -50,10 +58,10 @@ def ask(
 ) -> Iterator[Reply]: ...
 
 
-@plain_errors()
+@verb
 def ask(
     run: str | PathLike[str],
-    question: str | Iterable[str | Problem],
+    question: Question | Iterable[Question],
     *,
     checkpoint: str | int = "auto",
     max_new_tokens: int | None = None,
@@ -67,11 +75,29 @@ def ask(
     folder = RunFolder.named(run)
     if isinstance(question, str):
         _check(question)
+    is_one = isinstance(question, str | Problem | Mapping)
+    given: Any = [question] if is_one else question
+    if hasattr(given, "columns") or hasattr(given, "features") or not isinstance(given, Iterable):
+        given = InMemory("question", given).records
+    problems = (_as_problem(one, folder, settings or {}) for one in given)
+    first = next(problems) if is_one else None
     decider = open_decider(folder, checkpoint, with_options(settings, max_new_tokens=max_new_tokens), None)
-    labels = tuple(folder.labels())
-    if isinstance(question, str):
-        return _reply(decider, question, labels, on_text)
-    return (_reply(decider, one, labels, on_text) for one in question)
+    return _reply(decider, first, on_text) if first else (_reply(decider, one, on_text) for one in problems)
+
+
+def _as_problem(question: Any, folder: RunFolder, settings: Mapping[str, Any]) -> Problem:
+    labels, given = tuple(folder.labels()), Problem(question) if isinstance(question, str) else question
+    if not isinstance(given, Problem):
+        with lending():  # its own, as replies to several are made after `ask` has returned
+            columns = override(folder.config_for_use(), settings).columns
+            _, read = read_questions(data_name("question", [question]), columns, labels, "")
+        given = read.get(0, Problem(""))
+    _check(given.prompt)
+    try:
+        tools = tools_in(given.tools) or folder.tools()
+    except BadRow as reason:
+        raise AfcurlError(f"The question cannot be asked: {reason}.") from None
+    return Problem(given.prompt.strip(), "", labels, "the question", system=given.system, tools=tools)
 
 
 def _check(question: str) -> None:
@@ -81,10 +107,8 @@ def _check(question: str) -> None:
         raise AfcurlError("The question is not UTF-8 text.")
 
 
-def _reply(decider: "Decider", question: str | Problem, labels: tuple[str, ...], on_text: OnText | None) -> Reply:
-    given = Problem(question, "") if isinstance(question, str) else question
-    _check(given.prompt)
-    problem, shown = Problem(given.prompt.strip(), "", labels, "the question", system=given.system), 0
+def _reply(decider: "Decider", problem: Problem, on_text: OnText | None) -> Reply:
+    shown = 0
 
     def show(text: str) -> None:
         nonlocal shown

@@ -7,8 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from afcurl.api.calling import progress_of, verb
+from afcurl.api.given import Data, as_settings
 from afcurl.core.config import load_config, override, with_options
-from afcurl.core.errors import AfcurlError, did_you_mean, plain_errors
+from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.problems.sources import load_dataset
 from afcurl.progress import Progress
 from afcurl.trainer.timing.shapes import SHAPES
@@ -16,46 +18,44 @@ from afcurl.trainer.timing.shapes import SHAPES
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-@plain_errors()
+@verb
 def bench(
     model: str | PathLike[str] | None = None,
     *,
     shape: str | None = None,
-    data: str | PathLike[str] | None = None,
+    data: Data | None = None,
     steps: int = 2,
     batch_size: int | None = None,
     max_new_tokens: int | None = None,
     settings: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool | None = None,
 ) -> dict[str, Any]:
     """Time training steps of the `paper` recipe on a model, or on a named shape with random weights.
 
     A model gets 16 problems of `data` and 192 new tokens. A shape gets the paper's step: one prompt of
     `prompt.max_tokens`, and 512 new tokens. Every completion is trained on, whatever its reward.
     """
-    if shape is not None and (model or data):
+    if shape is not None and (model or data is not None):
         raise AfcurlError("A shape has random weights and prompts. Give --shape, or --model and --data.")
     if shape is not None and shape.lower() not in SHAPES:
         raise AfcurlError(f"There is no shape '{shape}'. There are {', '.join(SHAPES)}.{did_you_mean(shape, SHAPES)}")
     usual = {} if shape else {"model": _MODEL, "data": "arithmetic", "batch_size": 16, "sampling.max_new_tokens": 192}
-    given = with_options(
-        settings, model=model, data=data, steps=steps, batch_size=batch_size, max_new_tokens=max_new_tokens
-    )
-    config = load_config("paper", usual | given)
+    given = with_options(settings, model=model, steps=steps, batch_size=batch_size, max_new_tokens=max_new_tokens)
+    config = load_config("paper", usual | given | as_settings(data))
     problems = () if shape else load_dataset(config.data[0], config.columns, config.grader, "train").problems
 
     from afcurl.trainer.timing import random_model  # after the checks, as these import torch
     from afcurl.trainer.timing import steps as timing
 
     if not shape:
-        return timing.measure(config, problems, progress or Progress())
+        return timing.measure(config, problems, progress_of(progress))
     with TemporaryDirectory(prefix="afcurl-") as folder:
         config = override(config, {"model": folder, "prompt.system": ""})
         random_model.describe(Path(folder), SHAPES[shape.lower()])
         problems = random_model.problems(config.batch_size * config.steps, config.prompt.max_tokens)
         try:
             result = timing.measure(
-                config, problems, progress or Progress(), partial(random_model.write_weights, Path(folder))
+                config, problems, progress_of(progress), partial(random_model.write_weights, Path(folder))
             )
         except AfcurlError as error:
             raise AfcurlError(str(error).replace(folder, f"The shape '{shape}'")) from error

@@ -5,14 +5,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from afcurl.core.config import Config, load_config, override, override_for_use, with_options
+from afcurl.api.calling import progress_of, verb
+from afcurl.api.given import Data, Reward, as_settings, data_names
+from afcurl.core.config import Config, chosen_keys, load_config, override, override_for_use, with_options
 from afcurl.core.config.loading import flatten
+from afcurl.core.config.suiting import asked_for_json, asked_freely
 from afcurl.core.distributed import joined
-from afcurl.core.errors import AfcurlError, plain_errors
+from afcurl.core.errors import AfcurlError
 from afcurl.core.files import Names, as_names, is_forbidden
 from afcurl.evals.datasets import limited, load_datasets
 from afcurl.evals.measure import measure
 from afcurl.evals.subject import subject_named
+from afcurl.grading.kinds import are_structured
 from afcurl.progress import Progress
 from afcurl.results import tables
 from afcurl.results.records import Records
@@ -22,11 +26,12 @@ from afcurl.results.writing import write_completions, write_results
 from afcurl.runs.folder import RunFolder
 
 
-@plain_errors()
+@verb
 def evaluate(
     models: Names,
-    data: Names,
+    data: Data,
     *,
+    reward: Reward | None = None,
     k: int = 1,
     limit: int | None = None,
     max_new_tokens: int | None = None,
@@ -35,7 +40,7 @@ def evaluate(
     recipe: str | PathLike[str] | None = None,
     out: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool | None = None,
 ) -> Records[Result]:
     """One result for each model and data set, in order.
 
@@ -43,6 +48,7 @@ def evaluate(
     The prompt and the sampling are those of `recipe`, or else of the first run named, or else of `default`.
     A run is measured at `checkpoint` ("last", "best", a step, or "auto" for the one that it ships).
     With `base` it is compared with its base.
+    A run that was trained with Python functions as its `reward` needs them again.
     Completions and results are saved in `out`, and the same call resumes from there.
     """
     hardware = {key: value for key, value in flatten(settings or {}).items() if key.startswith("runtime.")}
@@ -54,14 +60,19 @@ def evaluate(
             follow(group)
             sent, place = group.from_leader(None)
             return Records([Result.from_record(record) for record in sent], Path(place))
-        names = as_names(models)
-        if not names or not as_names(data):
+        names, sources = as_names(models), data_names("data", data)
+        if not names or not sources:
             raise AfcurlError("Name at least one model and one data set.")
         runs = {name: run for name in names if (run := RunFolder(Path(name))).exists}
         first = next(iter(runs.values()), None)
         shared = first.config_for_use() if first and recipe is None else load_config(recipe or "default")
-        shared = override_for_use(shared, with_options(settings, max_new_tokens=max_new_tokens), k)
-        datasets = limited(load_datasets(data, shared, first.labels() if first else ()), k, limit)
+        given = with_options(settings, max_new_tokens=max_new_tokens) | as_settings(reward=reward)
+        shared = override_for_use(shared, given, k)
+        datasets = limited(load_datasets(sources, shared, first.labels() if first else ()), k, limit)
+        if not first or recipe is not None:  # asked as training would ask
+            chosen = chosen_keys(recipe or "default", given)
+            is_json = not shared.reward.is_users and all(are_structured(one.problems) for one in datasets)
+            shared = asked_for_json(shared, chosen) if is_json else asked_freely(shared, chosen)
         moved = shared.model if "model" in flatten(settings or {}) else None
         if moved and not runs:
             raise AfcurlError("The setting model says where a run's base is now. Name any other model as an argument.")
@@ -70,9 +81,9 @@ def evaluate(
         try:
             for own in (folder, *(run.evaluations for run in runs.values())):
                 check_folder(own)
-            results, stores = measure(subjects, datasets, k, folder, progress or Progress(), base, group)
+            results, stores = measure(subjects, datasets, k, folder, progress_of(progress), base, group)
             records, everyone = Records(results, folder), with_bases(results)
-            write_results(folder, records, [*tables.of_evaluation(results), tables.by_budget(everyone)])
+            write_results(folder, records, [*tables.of_evaluation(results), *tables.by_budget(everyone)])
             write_completions(folder, everyone, stores)
         except OSError as error:
             remedy = (

@@ -2,15 +2,21 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from afcurl.api.calling import progress_of, verb
+from afcurl.api.given import Data, data_name
 from afcurl.core.config import override
-from afcurl.core.errors import AfcurlError, plain_errors
+from afcurl.core.errors import AfcurlError
 from afcurl.core.files import write_whole
+from afcurl.core.lent import lent
 from afcurl.evals.using import open_decider
-from afcurl.problems.unanswered import as_written, read_questions
+from afcurl.grading.structured import parsed
+from afcurl.problems.formats.json_records import as_written
+from afcurl.problems.unanswered import read_questions
 from afcurl.progress import Progress
 from afcurl.results.writing import for_spreadsheet
 from afcurl.runs.folder import RunFolder
@@ -20,26 +26,28 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".jsonl", ".json")
 
 
-@plain_errors()
+@verb
 def predict(
     run: str | PathLike[str],
-    data: str | PathLike[str],
+    data: Data,
     *,
     out: str | PathLike[str] | None = None,
     checkpoint: str | int = "auto",
     settings: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: Progress | bool | None = None,
 ) -> list[dict[str, Any]]:
-    """Each row of the file `data`, with its `prediction` and `confidence`. They are also written to `out`.
+    """Each row of `data`, with its `prediction` and `confidence`. They are also written to `out`.
 
     Questions are written by the run's own template. On labels, a prediction is always one of them.
+    A prediction in JSON is a dict or a list.
     """
-    folder, progress = RunFolder.named(run), progress or Progress()
-    columns = override(folder.config_for_use(), settings or {}).columns
-    rows, questions = read_questions(Path(data), columns, tuple(folder.labels()))
-    records = [as_written(row) for row in rows]
+    folder, progress = RunFolder.named(run), progress_of(progress)
+    config, source = override(folder.config_for_use(), settings or {}), data_name("data", data)
+    columns = config.columns
+    rows, questions = read_questions(source, columns, tuple(folder.labels()), folder.tools())
+    records = [*map(dict, lent()[source].records)] if source in lent() else [*map(as_written, rows)]
     if taken := [name for name in _ADDED if any(name in record for record in records)]:
-        raise AfcurlError(f"{data} already has a column '{taken[0]}', which would be lost. Rename it.")
+        raise AfcurlError(f"{source} already has a column '{taken[0]}', which would be lost. Rename it.")
     if out is not None:
         _check_place(Path(out))
     records = [record | dict.fromkeys(_ADDED) for record in records]
@@ -48,11 +56,18 @@ def predict(
         indices, spelled = list(questions), {name: str(number) for number, name in enumerate(columns.names)}
         progress.begin("Predicting", len(indices))
         for place, (answer, confidence) in decider.decide(list(questions.values())):
-            records[indices[place]] |= {"prediction": spelled.get(answer or "", answer), "confidence": confidence}
+            value = _as_value(answer) if config.region.kind == "json" else spelled.get(answer or "", answer)
+            records[indices[place]] |= {"prediction": value, "confidence": confidence}
             progress.advance("Predicting")
     if out is not None:
         _write(Path(out), records)
     return records
+
+
+def _as_value(answer: str | None) -> Any:
+    with suppress(ValueError, RecursionError):
+        return answer and parsed(answer)
+    return answer
 
 
 def _check_place(out: Path) -> None:

@@ -3,13 +3,14 @@
 from os import PathLike
 from pathlib import Path
 
-from afcurl.core.errors import AfcurlError, plain_errors
+from afcurl.api.calling import verb
+from afcurl.core.errors import AfcurlError
 from afcurl.core.files import Names, as_names, write_whole
 from afcurl.reports.evidence import read_runs
 from afcurl.reports.page import is_replaceable, render
 
 
-@plain_errors()
+@verb
 def report(runs: Names, *, out: str | PathLike[str] = "report.html") -> Path:
     """Write the page for one run or several, from their logs and their saved evaluations. Returns its path."""
     path = Path(out)

@@ -214,8 +214,12 @@ def report(
 @_command("export", "run --format gguf --precision q8_0 --out model.gguf")
 def export(
     run: Run,
-    format: Annotated[str, typer.Option(help="adapter, merged or gguf.")],
-    out: Annotated[Path, typer.Option(help="A new folder, or FILE.gguf.")],
+    format: Annotated[str, typer.Option(help="adapter, merged or gguf.")] = "adapter",
+    out: Annotated[Path | None, typer.Option(help="A new folder, or FILE.gguf.", show_default="none")] = None,
+    push: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="Put it on the Hugging Face Hub.", show_default="none")
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let everyone see what is pushed.")] = False,
     checkpoint: Checkpoint = "auto",
     precision: Annotated[
         str | None,
@@ -228,9 +232,16 @@ def export(
     """Write the trained model in a form that needs no afcurl, with its model card."""
     with working():
         path = afcurl.export(
-            run, format=format, out=out, checkpoint=checkpoint, precision=precision, settings=parsed_settings(settings)
+            run,
+            format=format,
+            out=out,
+            push=push,
+            public=public,
+            checkpoint=checkpoint,
+            precision=precision,
+            settings=parsed_settings(settings),
         )
-    say(*views.export(run, path, likely_test_data(run)))
+    say(*views.export(run, path, likely_test_data(run)) if isinstance(path, Path) else [path])
 
 
 @_command("ask", 'run "Pump A: 72 C. What now?"')

@@ -9,7 +9,7 @@ from afcurl.core.config import load_config, parse_setting
 from afcurl.core.config.listing import listed
 from afcurl.core.errors import AfcurlError
 
-DATA = "A file, a benchmark (math500, gsm8k:train), a hub id or a built-in task (sensors, arithmetic)."
+DATA = "A file, a benchmark (math500, gsm8k:train), a hub id or a built-in task (sensors, commands)."
 RECIPE = "paper, default, demo, or a TOML file."
 _RECIPES = {name: {one.key: one for one in listed(load_config(name))} for name in ("default", "paper")}
 

@@ -1,5 +1,6 @@
 """Results as people read them."""
 
+import json
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -34,15 +35,17 @@ def training(run: TrainResult, summary: Summary, test: str | None) -> list[Rende
     parts: list[RenderableType] = []
     if (result := summary.result) and result.base and result.comparison:
         columns = [("Before", result.base.scores), (f"After step {result.step}", result.scores)]
+        graded = result.scores.has_golds
+        examples = [
+            [_ends(a.prompt), *[a.answer] * graded, _ends(a.completion), _ends(b.completion)]
+            for a, b in summary.examples
+        ]
+        guess = f"Guessing the commonest answer scores {result.scores.guess_accuracy:.1%}.\n"
         parts += [
-            _table(
-                ["Question", "Gold", "Before", "After"],
-                [[_ends(a.prompt), a.answer, _ends(a.completion), _ends(b.completion)] for a, b in summary.examples],
-            ),
+            _table(["Question", *["Gold"] * graded, "Before", "After"], examples),
             drawn(tables.scores(f"{result.scores.problems} dev problems", columns)),
             *map(drawn, [*tables.of_labels(result, "on the dev problems"), *filter(None, [summary.stages])]),
-            tables.ACCURACIES,
-            f"Guessing the commonest answer scores {result.scores.guess_accuracy:.1%}.\n",
+            *[tables.ACCURACIES, guess] * graded,
             *_verdict("", result),
         ]
     if result and result.step != run.steps:
@@ -59,8 +62,10 @@ def evaluation(results: Sequence[Result], folder: Path) -> list[RenderableType]:
     if len({result.data for result in results}) == 1:
         title = f"{results[0].data}, {results[0].scores.problems} problems"
         parts += [drawn(tables.scores(title, [(result.model, result.scores) for result in everyone]))]
-        parts += [drawn(_turned(tables.behaviour(everyone)))]
-        parts += [*(drawn(table) for result in results for table in tables.of_labels(result)), tables.ACCURACIES + "\n"]
+        if results[0].scores.has_golds:
+            parts += [drawn(_turned(tables.behaviour(everyone)))]
+            parts += [drawn(table) for result in results for table in tables.of_labels(result)]
+            parts += [tables.ACCURACIES + "\n"]
         parts += [
             line for r in results for line in _verdict(r.model + f", step {r.step}" * (r.step is not None) + ". ", r)
         ]
@@ -68,7 +73,7 @@ def evaluation(results: Sequence[Result], folder: Path) -> list[RenderableType]:
         across = tables.of_evaluation(results)
         parts += [
             *(drawn(_turned(t) if t.header[0] == "Model" and t.header[1] != "Data" else t) for t in across),
-            tables.ACCURACIES,
+            tables.accuracies_of(results),
         ]
     parts.append(f"The results and every completion are in {folder}.")
     if runs := list(dict.fromkeys(result.model for result in results if result.step is not None)):
@@ -97,7 +102,7 @@ def predictions(rows: Sequence[Mapping[str, Any]], out: Path) -> list[Renderable
     answered = [row for row in rows if row["prediction"] is not None]
     lines = [f"{len(answered):,} of {len(rows):,} rows have a prediction, in {out}."]
     if answered:
-        lines.append(f"Answers: {_counted(Counter(_ends(row['prediction'], 40) for row in answered))}.")
+        lines.append(f"Answers: {_counted(Counter(_ends(_as_text(row['prediction']), 40) for row in answered))}.")
         lines.append(f"Mean confidence: {fmean(row['confidence'] for row in answered):.1%}.")
     return [*lines]
 
@@ -141,11 +146,17 @@ def dataset(data: Dataset) -> list[RenderableType]:
 
 def problem_record(problem: Problem) -> dict[str, Any]:
     own = {"system": problem.system, "also": problem.also, "solution": problem.solution}
+    own["tools"] = problem.tools and json.loads(problem.tools)
     record = {"prompt": problem.prompt, "answer": problem.answer, "choices": problem.choices}
     return record | {name: value for name, value in own.items() if value}
 
 
 def grades(results: Sequence[Mapping[str, Any]]) -> list[RenderableType]:
+    scored = [result for result in results if "terms" in result]
+    terms = {name: fmean(one["terms"][name] for one in scored) for name in (scored[0]["terms"] if scored else ())}
+    means: list[RenderableType] = [f"Mean of {name}: {value:.3f}" for name, value in terms.items()]
+    if any(result["correct"] is None for result in results):
+        return [*means, "--json gives every row."]
     wrong = [
         [
             str(number),
@@ -157,7 +168,7 @@ def grades(results: Sequence[Mapping[str, Any]]) -> list[RenderableType]:
     ]
     right, boxed = (sum(result[key] for result in results) for key in ("correct", "boxed"))
     summary = f"{right} of {len(results)} correct ({right / len(results):.1%}), {boxed} boxed. --json gives every row."
-    return [_table(["Wrong row", "Gold", "Extracted"], wrong[:_SHOWN_GRADES]), summary] if wrong else [summary]
+    return [*[_table(["Wrong row", "Gold", "Extracted"], wrong[:_SHOWN_GRADES])] * bool(wrong), *means, summary]
 
 
 def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
@@ -175,6 +186,10 @@ def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
     }
     table = _table(["", result["model"]], [[name, form.format_map(result)] for name, form in lines.items()])
     return [table, "Every rate counts sampled tokens only."]
+
+
+def _as_text(prediction: Any) -> str:
+    return prediction if isinstance(prediction, str) else json.dumps(prediction, ensure_ascii=False)
 
 
 def _golds(problem: Problem) -> str:

@@ -29,3 +29,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in a message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def lacking_extra(what: str, extra: str) -> AfcurlError:
+    return AfcurlError(f'{what} needs the extra {extra}: pip install "afcurl[{extra}]"')

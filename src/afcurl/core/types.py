@@ -15,11 +15,11 @@ class Problem:
     """A question with a checkable answer. `choices` holds the labels of a decision task.
 
     `system` is an instruction of its own, which comes before the run's. `also` holds further answers that are right.
-    `solution` is working that leads to the answer.
+    `solution` is working that leads to the answer. `tools` is a JSON list of the functions that it may call.
     """
 
     prompt: str
-    answer: str
+    answer: str = ""  # empty where a reward function needs none
     choices: tuple[str, ...] = ()
     origin: str = field(default="", compare=False)  # such as "train.csv, line 7"
     cells: tuple[str, ...] = field(default=(), compare=False)  # of a table's row, from which the prompt was written
@@ -27,11 +27,18 @@ class Problem:
     also: tuple[str, ...] = ()
     is_text: bool = field(default=False, compare=False)  # as its data set's answers are, so nothing is worked out
     solution: str = field(default="", compare=False)
+    tools: str = ""
+    row: str = field(default="", repr=False)  # every column as JSON, where a reward function reads them
 
     @property
     def asked(self) -> str:
-        """All that the model is told of it."""
+        """All that the model is told of it, but for its tools."""
         return joined(self.system, self.prompt)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """For digests. Most problems have none, and so keep the digest that they were stored with."""
+        return tuple(filter(None, (self.tools, self.row)))
 
 
 @dataclass(frozen=True)
@@ -122,6 +129,11 @@ class Plan:
 
 def joined(*paragraphs: str) -> str:
     return "\n\n".join(filter(None, paragraphs))
+
+
+def tools_of(problems: Sequence[Problem]) -> str:
+    """Those that every problem has."""
+    return problems[0].tools if problems[0].tools and all(one.tools == problems[0].tools for one in problems) else ""
 
 
 def question_key(asked: str) -> str:

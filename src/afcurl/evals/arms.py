@@ -32,6 +32,8 @@ def arms_of(config: Config, own: Mapping[str, Mapping[str, Any]], only: Sequence
     for name, arm in arms.items():
         if changed := [key for key in _SHARED if getattr(arm, key) != getattr(config, key)]:
             raise AfcurlError(f"The arm '{name}' changes {changed[0]}, which all arms share. Set that with --set.")
+        if (arm.reward.function, arm.reward.with_gold) != (config.reward.function, config.reward.with_gold):
+            raise AfcurlError(f"The arm '{name}' changes the reward functions, which all arms share.")
         Task(arm)  # a mistake in its region shows now, and not after hours
     return {name: arm for name, arm in arms.items() if not only or name in only}
 

@@ -18,7 +18,10 @@ def load_datasets(data: Names, config: Config, labels: Sequence[str]) -> list[Da
     """`paper` stands for the paper's ten benchmarks."""
     groups = (PAPER if name.lower() == "paper" and not Path(name).is_file() else [name] for name in as_names(data))
     names = dict.fromkeys(name for group in groups for name in group)
-    return [load_dataset(name, config.columns, config.grader, labels=labels).each_once() for name in names]
+    return [
+        load_dataset(name, config.columns, config.grader, labels=labels, reward=config.reward).each_once()
+        for name in names
+    ]
 
 
 def limited(datasets: Sequence[Dataset], k: int, limit: int | None) -> list[Dataset]:

@@ -10,10 +10,11 @@ from afcurl.core.distributed import ALONE, Group
 from afcurl.core.files import is_forbidden
 from afcurl.core.types import labels_of, question_key
 from afcurl.evals.subject import Subject
+from afcurl.grading.rewards import Rewards
 from afcurl.grading.task import Task
 from afcurl.problems.dataset import Dataset
 from afcurl.progress import Progress
-from afcurl.results.attempts import by_problem
+from afcurl.results.attempts import by_problem, with_rewards
 from afcurl.results.classical import beside_classical, classical_answers, training_rows
 from afcurl.results.comparison import compare
 from afcurl.results.history import file_with_run, own_identity
@@ -49,8 +50,15 @@ def measure(
             attempts.clear()  # the address may serve another file by now
     if saved := sum(len(store.attempts) for store in stores.values()):
         log.info("Using %d completions that are already saved.", saved)
+    rewards = [Rewards(subject.config.reward) for subject in everyone]  # a missing one shows before any sampling
     _fill(everyone, datasets, k, stores, out, progress, group)
     claim_folder(out)
+    # Saved completions are scored anew, as what a function reads may have changed while its code has not.
+    pairs = product(zip(everyone, rewards, strict=True), datasets)
+    for name, (functions, dataset) in {s.store_name(d, k): (own, d) for (s, own), d in pairs if own}.items():
+        for number, one in stores[name].attempts.items():
+            stores[name].attempts[number] = with_rewards(one, dataset.problems[number // k], functions)
+        stores[name].save()
 
     def scored(subject: Subject, dataset: Dataset) -> tuple[Result, Store]:
         store = stores[subject.store_name(dataset, k)]

@@ -27,4 +27,5 @@ def open_decider(
     chat = open_chat(config)
     longest = chat.longest_prompt(questions) if questions else config.prompt.max_tokens
     sampler = open_model(config, task, chat, sequences=len(questions or "?"), prompt_tokens=longest, adapter=adapter)
-    return Decider(sampler, config.seed, config.teach.shows_labels, run.label_weights())
+    taught = config.teach.shows_labels and bool(run.labels())
+    return Decider(sampler, config.seed, taught, run.label_weights(), config.reward.is_users)

@@ -61,7 +61,13 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
 
 def _teaching(config: Config, step: int) -> str:
     taught = min(step, config.taught_steps)
-    shown = "worked solutions" if config.teach.shows_solutions else "the gold labels"
+    shown = (
+        "worked solutions"
+        if config.teach.shows_solutions
+        else "the golds"
+        if config.region.kind == "json"
+        else "the gold labels"
+    )
     shown += f", written by the model {plain(config.teacher.model)} where the data had none" * bool(
         config.teacher.model
     )
@@ -75,6 +81,8 @@ def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
         yield from ("Questions had this form:", _fenced(config.columns.prompt))
     if arguments := config.prompt.template_args:
         yield from ("The chat template was given:", _fenced(json.dumps(arguments), "json"))
+    if tools := run.tools():
+        yield from ("Send these tools with every question:", _fenced(tools, "json"))
     if labels := run.labels():
         yield f"The answer is one of: {plain(', '.join(labels))}."
     if config.sampling.greedy:
@@ -106,7 +114,7 @@ def _results(run: RunFolder, step: int) -> Iterator[str]:
             yield " ".join(
                 [
                     f"**{plain(headline(result.comparison, result.classical))}**",
-                    *reasons(result.comparison, result.classical),
+                    *map(plain if scores.on_rewards else str, reasons(result.comparison, result.classical)),
                 ]
             )
         elif result.scores.only_answer is not None:
@@ -117,8 +125,7 @@ def _results(run: RunFolder, step: int) -> Iterator[str]:
             yield "##" + as_markdown(table)
         if result.trained_on:
             yield f"It was trained on {result.trained_on} of these problems, so the figures are too high."
-    if results:
-        yield tables.ACCURACIES
+    yield from filter(None, [tables.accuracies_of(results)])
 
 
 def _fenced(text: str, language: str = "text") -> str:

@@ -4,12 +4,22 @@ import json
 import re
 
 from afcurl.core.config.schema import Sampling
-from afcurl.policy.chat import Chat
+from afcurl.policy.chat import TOOLS_HEADING, Chat
 
 _SYSTEM_INTO_QUESTION = (
     "{%- if messages | length > 1 and messages[0]['role'] == 'system' -%}"
     "{%- set messages = [{'role': 'user', 'content': messages[0]['content'] + '\\n\\n' + messages[1]['content']}]"
     " + messages[2:] -%}{%- endif -%}"
+)
+_TOOLS_INTO_QUESTION = (
+    "{%- if tools -%}{%- set told = namespace(text='" + TOOLS_HEADING + "', turns=[], is_due=true) -%}"
+    "{%- for tool in tools -%}{%- set told.text = told.text + '\\n' + tool['function']['name'] + ': '"
+    " + (tool['function']['description'] or '') + ' '"
+    " + ((tool['function']['parameters'] or {}) | tojson) -%}{%- endfor -%}"
+    "{%- for message in messages -%}{%- if told.is_due and message['role'] == 'user' -%}"
+    "{%- set told.turns = told.turns + [{'role': 'user', 'content': told.text + '\\n\\n' + message['content']}] -%}"
+    "{%- set told.is_due = false -%}{%- else -%}{%- set told.turns = told.turns + [message] -%}{%- endif -%}"
+    "{%- endfor -%}{%- set messages = told.turns -%}{%- endif -%}"
 )
 _WITHOUT_TURNS = (
     "{%- for message in messages -%}"
@@ -22,6 +32,7 @@ def portable_template(chat: Chat) -> str:
     tokenizer = chat.tokenizer
     arguments = (f"{{% set {name} = {json.dumps(value)} %}}" for name, value in chat.template_args.items())
     folding = _SYSTEM_INTO_QUESTION if chat.system and not chat.has_system_turn else ""
+    folding = _TOOLS_INTO_QUESTION * (not chat.shows_tools) + folding
     if not tokenizer.chat_template:
         return folding + "{{ bos_token }}" * starts_with_bos(chat) + _WITHOUT_TURNS
     return "".join(arguments) + folding + str(tokenizer.get_chat_template())

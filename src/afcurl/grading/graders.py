@@ -17,6 +17,7 @@ from afcurl.grading.maths.grader import MathGrader
 from afcurl.grading.maths.literals import same_literal
 from afcurl.grading.maths.notation import normalise
 from afcurl.grading.maths.quantity import read_quantity
+from afcurl.grading.structured import JsonGrader, is_structured
 from afcurl.grading.user_code import load_function
 
 
@@ -118,12 +119,15 @@ GRADERS: dict[str, Callable[[Grading], Grader]] = {
     "exact": lambda _: ExactGrader(),
     "choice": lambda _: ChoiceGrader(),
     "number": lambda settings: NumberGrader(settings.relative_tolerance, settings.absolute_tolerance),
+    "json": lambda _: JsonGrader(),
     "function": lambda settings: FunctionGrader(settings.function),
 }
 
 
 def grader_for(problem: Problem) -> Grader:
     """By the kind of its data set's answers."""
+    if is_structured(problem.answer):
+        return JsonGrader()
     return ChoiceGrader() if problem.choices else TextGrader() if problem.is_text else MathGrader()
 
 

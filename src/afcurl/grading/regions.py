@@ -8,11 +8,12 @@ from afcurl.core.config import schema
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion
 from afcurl.grading.boxes import Span, find_boxes, is_blank
+from afcurl.grading.structured import find_json
 from afcurl.grading.user_code import load_function
 
 Finder = Callable[[Completion], list[Span]]
 
-ANSWER_TOKENS = 32  # the most that a model writes after the cue
+_ANSWER_TOKENS = 32
 # Markdown's marks, but not the stars of 2*3, 2 * 3 or 2**3.
 _EMPHASIS = re.compile(r"`|(?<![^\s($])(?:\*{1,3}|__)(?=[^\s*])|(?<=[^\s*])(?:\*{1,3}|__)(?=$|[.,;%°)]| +[^\d\s(])")
 
@@ -24,10 +25,16 @@ class Region:
     closing: str  # and after it
     is_marked: bool = True  # False where the span is free text that must be read for its answer
     tail_tokens: int = 0  # where the span is counted in tokens
+    is_json: bool = False  # whose answers open and close themselves
+
+    def answer_tokens(self, cap: int) -> int:
+        """The most that a model writes after the cue. JSON may be as long as a whole completion."""
+        return cap if self.is_json else _ANSWER_TOKENS
 
     def cue_after(self, text: str) -> str:
         """What makes a model give its answer now. It closes any thinking that `text` left open."""
         lead = "The final answer is " if self.opening.startswith(("\\", "<")) else ""
+        lead = "In JSON: " * (not self.opening) if self.is_json else lead
         return "\n</think>" * is_thinking(text) + "\n\n" + lead + self.opening
 
     def opening_after(self, prompt: str, working: str = "") -> str:
@@ -54,6 +61,8 @@ def make_region(settings: schema.Region) -> Region:
             return Region(_inside_tag(opening[1:-1]), opening, closing)
         case "tail":
             return Region(_tail, opening, closing, is_marked=False, tail_tokens=settings.tokens)
+        case "json":
+            return Region(find_json, opening, closing, is_json=True)
     finder = _by_pattern(settings.pattern) if settings.kind == "regex" else _by_function(settings.function)
     return Region(finder, opening, closing)
 
@@ -61,7 +70,7 @@ def make_region(settings: schema.Region) -> Region:
 def marker_of(settings: schema.Region) -> str:
     """How a prompt shows the format. Runs none of the user's code."""
     opening, closing = _marks(settings)
-    return opening + (closing or "...")
+    return f"{opening}JSON{closing}" if settings.kind == "json" else opening + (closing or "...")
 
 
 def _marks(settings: schema.Region) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from afcurl.grading.boxes import Span
 from afcurl.grading.grader import Grader
 from afcurl.grading.graders import grader_for, named_grader
 from afcurl.grading.regions import make_region, marker_of
+from afcurl.grading.structured import JsonSchema
 
 # What may stand between answers that are merely listed.
 _LISTING = re.compile(r"\\(?:text\w*|mathrm|q?quad)|\b(?:and|or)\b|[\W_]", re.IGNORECASE)
@@ -24,19 +25,21 @@ class Task:
         self._functions = " or ".join(filter(None, [config.grader.function, config.region.function]))
         self.runs_user_code = bool(self._functions)
         self._grader = named_grader(config.grader)
+        self._schema = JsonSchema(config.grader.json_schema) if config.grader.json_schema else None
 
     def grader(self, problem: Problem) -> Grader:
         return self._grader or grader_for(problem)
 
     def grade(self, problem: Problem, completion: Completion) -> Grade:
+        if not problem.answer:
+            return Grade(correct=False, extracted=None, answer_start=None, valid=completion.finished)
         grader = self.grader(problem)
         with self._blaming_user_code(problem):
             spans = self._read(problem, completion)
             start = spans[0].start if spans else None
             closed = [span for span in spans if span.answer is not None]
-            if not closed:
+            if not (parts := self._final(closed, completion.text)):
                 return Grade(correct=False, extracted=None, answer_start=start, valid=False)
-            parts = _last_listed(closed, completion.text)
             answer = ", ".join(parts)
             verdict = grader.judge(answer, problem, completion.text)
         earlier = {span.answer or "" for span in closed} - {*parts, answer}
@@ -52,7 +55,7 @@ class Task:
         """The answer that `grade` would judge. It needs no gold."""
         with self._blaming_user_code(problem):
             closed = [span for span in self._read(problem, completion) if span.answer is not None]
-        return ", ".join(_last_listed(closed, completion.text)) if closed else None
+        return ", ".join(parts) if (parts := self._final(closed, completion.text)) else None
 
     def spans(self, problem: Problem, completion: Completion) -> list[Span]:
         with self._blaming_user_code(problem):
@@ -60,12 +63,18 @@ class Task:
 
     def is_right_unmarked(self, problem: Problem, text: str) -> bool:
         """The lenient reading of a completion that marks no answer."""
-        answer = self.grader(problem).read_unmarked(text, problem)
+        answer = self.grader(problem).read_unmarked(text, problem) if problem.answer else None
         return answer is not None and self.is_right(problem, answer, text)
 
     def is_right(self, problem: Problem, answer: str, text: str) -> bool:
         with self._blaming_user_code(problem):
             return self.grader(problem).judge(answer, problem, text).correct
+
+    def _final(self, closed: Sequence[Span], text: str) -> list[str]:
+        """The parts of the answer. None if there is none, or if it breaks the schema."""
+        parts = _last_listed(closed, text) if closed else []
+        parts = parts if self.region.is_json else [*dict.fromkeys(parts)]  # a call that is made twice acts twice
+        return [] if parts and self._schema and self._schema.fault(", ".join(parts)) else parts
 
     def _read(self, problem: Problem, completion: Completion) -> list[Span]:
         spans, grader = self.region.spans(completion), self.grader(problem)
@@ -91,8 +100,8 @@ def system_prompt(config: Config) -> str:
 
 
 def _last_listed(spans: Sequence[Span], text: str) -> list[str]:
-    """The last answer, and those that are only listed before it, each once."""
+    """The last answer, and those that are only listed before it."""
     first = len(spans) - 1
     while first and not _LISTING.sub("", text[spans[first - 1].end : spans[first].start]):
         first -= 1
-    return list(dict.fromkeys(span.answer or "" for span in spans[first:]))
+    return [span.answer or "" for span in spans[first:]]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.pytorch_utils import Conv1D
 
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from afcurl.policy.blocks import sibling_of
 from afcurl.policy.frozen import freeze
@@ -33,6 +33,8 @@ class Adapter:
     """Making it puts LoRA in the model, and the model on `device` in `dtype`, one matrix at a time.
 
     `stored_layers` are those of an adapter to be loaded, as an earlier release chose others in some models.
+    Without them, `targets` choose as in PEFT. The other layers get an adapter that stays zero and is never stored,
+    so that the fast paths have one shape.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Adapter:
         int8: bool = False,
         int16: bool = False,
         stored_layers: Collection[str] = (),
+        targets: Collection[str] = (),
     ) -> None:
         self._rank, self._alpha, self._dropout = rank, alpha, Dropout(dropout)
         self._base_name = model.name_or_path
@@ -56,9 +59,10 @@ class Adapter:
         modules, unused = dict(model.named_modules()), other_senses(model)
         if not all(type(modules.get(name)) in (nn.Linear, Conv1D) for name in stored_layers):
             raise self._misfit()
-        chosen = {*stored_layers} or block_linears(model).keys()
+        linears = [*block_linears(model)]
+        chosen = {*stored_layers} or _named(linears, targets)
         self._loading = _how_peft_loads(model, chosen, modules)
-        for name in (name for name in modules if name in chosen):
+        for name in (name for name in modules if name in chosen or name in linears):
             groups.setdefault(sibling_of(model.config, name), []).append(name)
         if not groups:
             raise AfcurlError(f"{self._base_name} has no plain linear layers for LoRA. Use an unquantised model.")
@@ -84,6 +88,9 @@ class Adapter:
                 mapped.release(source)
         for part in (text_body(model), model.get_output_embeddings()):
             part.to(device)
+        self.every_layer = [*self.layers.values()]
+        for name in self.layers.keys() - chosen:
+            self.layers.pop(name).requires_grad_(False)
 
     def parameters(self) -> dict[str, nn.Parameter]:
         """The trained tensors under PEFT's names."""
@@ -156,11 +163,25 @@ class Adapter:
             raise AfcurlError(f"The {ADAPTER_WEIGHTS} of --init is damaged: {error}.") from error
         for name, value in stored.items():
             if name not in parameters or parameters[name].shape != value.shape:
-                raise AfcurlError(f"The adapter of --init does not fit the blocks of {self._base_name}, at {name}.")
+                raise AfcurlError(
+                    f"The adapter of --init does not fit the blocks of {self._base_name}, at {name}. "
+                    "Check --model, and that lora.targets leaves out none of its layers."
+                )
             parameters[name].copy_(value)
 
     def _misfit(self) -> AfcurlError:
         return AfcurlError(f"The run's adapter does not fit {self._base_name}. Has that model changed?")
+
+
+def _named(linears: Collection[str], targets: Collection[str]) -> set[str]:
+    found = {target: {name for name in linears if f".{name}".endswith(f".{target}")} for target in targets}
+    for target in (target for target in targets if not found[target]):
+        known = dict.fromkeys(name.rpartition(".")[2] for name in linears)
+        raise AfcurlError(
+            f"lora.targets names '{target}', but the layers of the blocks are {', '.join(known)}."
+            f"{did_you_mean(target, known)}"
+        )
+    return set().union(*found.values()) or {*linears}
 
 
 def _how_peft_loads(model: Any, chosen: Collection[str], modules: Collection[str]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Text to token ids and back."""
 
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from os.path import commonprefix
 from typing import Any
@@ -14,6 +16,7 @@ from afcurl.core.types import Problem, Tokens, joined
 
 _BYTES_PER_CHARACTER = 4
 _PROMPTS_AT_ONCE = 1024
+TOOLS_HEADING = "Tools:"
 
 
 class Chat:
@@ -36,24 +39,25 @@ class Chat:
 
     def longest_prompt(self, problems: Iterable[Problem]) -> int:
         """In tokens, of the one with the most characters."""
-        longest = max(problems, key=lambda problem: len(problem.asked))
-        return len(self.prompt(longest.prompt, longest.system))
+        longest = max(problems, key=lambda problem: len(problem.asked) + len(problem.tools))
+        return len(self.prompt(longest.prompt, longest.system, longest.tools))
 
-    def prompt(self, question: str, system: str = "") -> Tokens:
-        """The ids that ask `question`, up to where the model's reply begins. `system` is the question's own."""
+    def prompt(self, question: str, system: str = "", tools: str = "") -> Tokens:
+        """The ids that ask `question`, up to where the model's reply begins. `system` and `tools` are its own."""
         if self.tokenizer.chat_template:
-            return self.encode(self._asking(question, system))
+            return self.encode(self._asking(question, system, tools))
         # Only here does the tokenizer add BOS: a template writes its own.
-        ids = self.tokenizer.encode(joined(system, self.system, question) + "\n")
+        ids = self.tokenizer.encode(joined(system, self.system, _in_words(tools), question) + "\n")
         return tuple(ids[:-1] if ids[-1] in self.stop_ids else ids)
 
     def prompt_lengths(self, problems: Sequence[Problem]) -> list[int]:
         """In batches, which the tokenizer shares among threads."""
         if not self.tokenizer.chat_template:
-            return [len(self.prompt(one.prompt, one.system)) for one in problems]
+            return [len(self.prompt(one.prompt, one.system, one.tools)) for one in problems]
         lengths: list[int] = []
         for start in range(0, len(problems), _PROMPTS_AT_ONCE):
-            texts = [self._asking(one.prompt, one.system) for one in problems[start : start + _PROMPTS_AT_ONCE]]
+            some = problems[start : start + _PROMPTS_AT_ONCE]
+            texts = [self._asking(one.prompt, one.system, one.tools) for one in some]
             lengths += map(len, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
         return lengths
 
@@ -84,17 +88,30 @@ class Chat:
         shorter = (prefix[: max(0, len(prefix) - back)] for back in range(_BYTES_PER_CHARACTER))
         return max(len(commonprefix([self.decode(tokens), text])) for tokens in shorter)
 
-    def _asking(self, question: str, system: str) -> str:
-        if self.has_system_turn and (system or self.system):
-            return self._render(system=joined(system, self.system), user=question)
-        return self._render(user=joined(system, self.system, question))
+    @cached_property
+    def shows_tools(self) -> bool:
+        """Many templates drop them without a word."""
+        probe = {"name": "probe_tool", "description": "?", "parameters": {"type": "object", "properties": {}}}
+        try:
+            tools = json.dumps([{"type": "function", "function": probe}])
+            return bool(self.tokenizer.chat_template) and "probe_tool" in self._render(tools, user="?")
+        except AfcurlError:
+            return False
 
-    def _render(self, **turns: str) -> str:
+    def _asking(self, question: str, system: str, tools: str) -> str:
+        if tools and not self.shows_tools:
+            question, tools = joined(_in_words(tools), question), ""
+        if self.has_system_turn and (system or self.system):
+            return self._render(tools, system=joined(system, self.system), user=question)
+        return self._render(tools, user=joined(system, self.system, question))
+
+    def _render(self, tools: str = "", /, **turns: str) -> str:
+        arguments = self.template_args | ({"tools": json.loads(tools)} if tools else {})
         messages = [{"role": role, "content": content} for role, content in turns.items()]
         try:
             return str(
                 self.tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt="assistant" not in turns, **self.template_args
+                    messages, tokenize=False, add_generation_prompt="assistant" not in turns, **arguments
                 )
             )
         except (TemplateError, TypeError) as error:
@@ -123,3 +140,12 @@ class Chat:
         """Some tokenizers also add runs of white space, and the tags of an answer, as tokens of their own."""
         added = self.tokenizer.added_tokens_decoder.get(token)
         return bool(added and (added.special or re.search(r"(?i)end|eo[stm]|turn", added.content)))
+
+
+def _in_words(tools: str) -> str:
+    """For a template that has no place for them. exports/templates.py writes the same in Jinja."""
+    lines = [TOOLS_HEADING] if tools else []
+    for function in (tool["function"] for tool in json.loads(tools or "[]")):
+        parameters = json.dumps(function.get("parameters") or {}, ensure_ascii=False)
+        lines.append(f"{function['name']}: {function.get('description') or ''} {parameters}")
+    return "\n".join(lines)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from afcurl.core.config.schema import Columns
-from afcurl.core.errors import AfcurlError, first_line
+from afcurl.core.errors import AfcurlError, first_line, lacking_extra
 from afcurl.problems.formats.parquet import BATCH_ROWS, arrow_rows
 from afcurl.problems.formats.rows import Reread, Row
 
@@ -36,7 +36,7 @@ def read_hub(hub_id: str, config: str | None, split: str, columns: Columns) -> I
     try:
         import datasets
     except ImportError as error:
-        raise AfcurlError(f"Loading {hub_id} from the hub needs the datasets package: pip install datasets") from error
+        raise lacking_extra(f"Loading {hub_id} from the hub", "hub") from error
     try:
         table = datasets.load_dataset(hub_id, config, split=split)
     except Exception as error:  # the network, the hub and each file format raise their own kinds

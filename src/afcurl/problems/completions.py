@@ -1,19 +1,21 @@
 """A file of completions with their golds, which are understood as those of any data set."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from afcurl.core.config.schema import Columns, Grading
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem
-from afcurl.problems.dataset import LABEL_COLUMNS, settle_kind
+from afcurl.problems.dataset import LABEL_COLUMNS
 from afcurl.problems.fields import BadRow, as_text
-from afcurl.problems.formats.readers import read_file
+from afcurl.problems.formats.json_records import as_written
+from afcurl.problems.formats.readers import read_named
 from afcurl.problems.formats.rows import Row, fold_name
 from afcurl.problems.layouts import Layout
 from afcurl.problems.options import option_columns
+from afcurl.problems.settling import settle_kind
 
 
 class Made(NamedTuple):
@@ -22,25 +24,24 @@ class Made(NamedTuple):
     text: str  # the completion, or why the row has no problem
 
 
-def read_completions(path: Path, columns: Columns, grading: Grading) -> list[Made]:
-    if not path.is_file():
-        raise AfcurlError(f"There is no file {path}.")
+def read_completions(path: str, columns: Columns, grading: Grading, for_rewards: bool) -> list[Made]:
+    """`for_rewards`, a problem keeps its row, and needs no gold."""
     golds = [fold_name(columns.answer)] if columns.answer else ["gold", "answer", "answers"]
 
     def wanted(names: Sequence[str]) -> list[str]:
         gold = [name for name in golds if name in names][:1]
-        return ["completion", *gold] if gold and "completion" in names else []
+        return ["completion", *gold] if (gold or for_rewards) and "completion" in names else []
 
-    rows = list(read_file(path, wanted, columns))
+    rows = list(read_named(path, wanted, columns))
     names = list(dict.fromkeys(name for row in rows for name in row.values))
     if not any(wanted(list(row.values)) for row in rows):
         found = ", ".join(names) or "no rows"
         raise AfcurlError(f"{path} needs the columns completion, and {' or '.join(golds[:2])}. It has {found:.300}.")
     unasked = Layout("", "", False, options=option_columns(names), option_by="letter")
     layouts = [replace(unasked, answer=name).with_options(rows, columns.option_by) for name in golds if name in names]
-    made = [_made(row, layouts) for row in rows]
+    made = [_made(row, layouts, for_rewards) for row in rows]
     problems = [one.problem for one in made if one.problem]
-    if not any(problem.choices for problem in problems) or grading.choices:
+    if all(one.answer for one in problems) and layouts and (not any(p.choices for p in problems) or grading.choices):
         _settle(problems, grading, layouts[0].answer in LABEL_COLUMNS)
     settled = iter(problems)
     return [one._replace(problem=next(settled)) if one.problem else one for one in made]
@@ -56,10 +57,10 @@ def _settle(problems: list[Problem], grading: Grading, declared: bool) -> None:
         problems[place] = replace(problem, answer=like.answer, choices=like.choices, is_text=like.is_text)
 
 
-def _made(row: Row, layouts: Sequence[Layout]) -> Made:
+def _made(row: Row, layouts: Sequence[Layout], for_rewards: bool) -> Made:
     try:
         layout = next((one for one in layouts if row.fault or one.golds(row)[0]), None)
-        problem = layout.problem(row) if layout else None
+        problem = layout.problem(row) if layout else Problem("", origin=row.origin) if for_rewards else None
         if problem is None or "completion" not in row.values:
             raise BadRow("it has no gold answer" if problem is None else "it has no completion")
         value = row.values["completion"]
@@ -67,4 +68,5 @@ def _made(row: Row, layouts: Sequence[Layout]) -> Made:
     except BadRow as reason:
         return Made(row.origin, None, str(reason))
     question = next((q for name in ("prompt", "question", "problem") if isinstance(q := row.values.get(name), str)), "")
-    return Made(row.origin, replace(problem, prompt=question), text)
+    whole = json.dumps(as_written(row), default=str) if for_rewards else ""
+    return Made(row.origin, replace(problem, prompt=question, row=whole), text)

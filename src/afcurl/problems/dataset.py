@@ -1,5 +1,6 @@
 """A data set, and how rows become one."""
 
+import json
 import logging
 from array import array
 from collections import Counter
@@ -8,23 +9,25 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from afcurl.core.config.schema import Columns, Grading
+from afcurl.core.config.schema import Columns, Grading, Reward
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.numbers import as_number
 from afcurl.core.packing import held, only
 from afcurl.core.types import Problem, question_key
 from afcurl.grading.kinds import kind_of_all
 from afcurl.problems.fields import BadRow, system_in
+from afcurl.problems.formats.json_records import as_written
 from afcurl.problems.formats.rows import Row, fold_name
-from afcurl.problems.labels import Labels, find_labels
 from afcurl.problems.layouts import Layout, find_layout, unknown_layout
 from afcurl.problems.options import option_columns
+from afcurl.problems.settling import settle_kind
 from afcurl.problems.survey import Survey, survey
 from afcurl.problems.table import question_for, time_order
 
 log = logging.getLogger(__name__)
 
 LABEL_COLUMNS = ("label", "class", "category")
+BUILT_IN_REWARD = Reward()
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Dataset:
     time_order: int = 0  # of a table: 1 if its rows run forward in time, and -1 if back
     whole_rows: Sequence[int] = field(default=(), repr=False, compare=False)  # of a table: a hash for each problem
     solution_from: str = ""  # the column that worked solutions are looked for in
+
+    def __repr__(self) -> str:
+        skipped = f", {len(self.skipped):,} rows skipped" * bool(self.skipped)
+        return f"<Dataset {self.name!r}: {len(self.problems):,} problems, answers: {self.kind}{skipped}>"
 
     @property
     def solutions(self) -> int:
@@ -58,14 +65,16 @@ class Dataset:
 
     @property
     def kind(self) -> str:
-        """Of its answers: labels, numbers, maths or text."""
+        """Of its answers: labels, numbers, maths, text, json or none."""
+        if not self.problems[0].answer:
+            return "none"
         return "labels" if self.problems[0].choices else kind_of_all(self.problems)
 
     def each_once(self) -> Self:
         """For measuring. Rows of a table that differ in any cell, such as the time, are different observations."""
         import numpy
 
-        keys = self.whole_rows or (hash((question_key(one.asked), one.answer)) for one in self.problems)
+        keys = self.whole_rows or (hash((question_key(one.asked), one.answer, one.extras)) for one in self.problems)
         is_first = numpy.zeros(len(self.problems), bool)
         is_first[numpy.unique(numpy.fromiter(keys, numpy.int64), return_index=True)[1]] = True
         if is_first.all():
@@ -76,7 +85,12 @@ class Dataset:
 
 
 def from_rows(
-    name: str, rows: Iterable[Row], columns: Columns, grading: Grading, known_labels: Sequence[str]
+    name: str,
+    rows: Iterable[Row],
+    columns: Columns,
+    grading: Grading,
+    known_labels: Sequence[str],
+    reward: Reward = BUILT_IN_REWARD,
 ) -> Dataset:
     table, notes = survey(rows), list[str]()
     if not table.length:
@@ -90,16 +104,21 @@ def from_rows(
         columns = columns.model_copy(update={"prompt": template})
         for warning in warnings:
             log.warning("%s", warning)
-    if (layout := find_layout(table.names, columns)) is None:
-        raise unknown_layout(name, table.names, columns)
+    needs_gold = not reward.is_users or bool(columns.answer or columns.target)
+    if (layout := find_layout(table.names, columns, needs_gold)) is None:
+        raise unknown_layout(name, table.names, columns, needs_gold)
     if not columns.reads_all and _has_more_than_questions(table):
         log.warning("As columns.rules is 1, the options or system turns of %s are not shown to the model.", name)
     layout = layout.with_options(table.sample, columns.option_by)
+    if not needs_gold and not _has_every_gold(table, layout):
+        layout = replace(layout, answer="", solution="")
     skipped, whole_rows = list[str](), array("q")
-    problems = held(_problems(table, layout, columns, skipped, whole_rows))
+    problems = held(_problems(table, layout, columns, bool(reward.function), skipped, whole_rows))
     declared = bool(columns.target or columns.names) or layout.answer in LABEL_COLUMNS
-    problems, strays = settle_kind(problems, grading, known_labels, declared)
-    if strays:
+    settled, strays = settle_kind(problems, grading, known_labels, declared) if layout.answer else (problems, {})
+    if needs_gold or not strays:  # an odd gold is no reason to keep a row from the user's own reward
+        problems = settled
+    if strays and needs_gold:
         skipped += strays.values()
         whole_rows = array("q", (key for index, key in enumerate(whole_rows) if index not in strays))
     if not problems:
@@ -127,47 +146,41 @@ def check_solutions(datasets: Sequence[Dataset], columns: Columns) -> None:
         )
 
 
-def settle_kind(
-    problems: Sequence[Problem], grading: Grading, known: Sequence[str], declared: bool
-) -> tuple[Sequence[Problem], dict[int, str]]:
-    """The problems, told what kind their answers are, and why the others, by index, are not of that kind."""
-    if not grading.choices and any(problem.choices for problem in problems):
-        return problems, {}
-    strays: dict[int, str] = {}
-    why = "is not in grader.choices" if grading.choices else "is not like the other labels"
-
-    def those_of(labels: Labels) -> Iterator[Problem]:
-        for index, problem in enumerate(problems):
-            if problem.answer in labels.of_gold:
-                yield labelled(problem, labels)
-            else:
-                strays[index] = f"{problem.origin}: {problem.answer!r:.60} {why}"
-
-    if labels := find_labels((problem.answer for problem in problems), grading, known, declared):
-        return held(those_of(labels)), strays
-    if problems and kind_of_all(problems) == "text":
-        return held(replace(problem, is_text=True) for problem in problems), {}
-    return problems, {}
-
-
-def labelled(problem: Problem, labels: Labels) -> Problem:
-    return replace(problem, answer=labels.of_gold[problem.answer], choices=labels.choices, is_text=False)
-
-
 def _problems(
-    table: Survey, layout: Layout, columns: Columns, skipped: list[str], whole_rows: MutableSequence[int]
+    table: Survey,
+    layout: Layout,
+    columns: Columns,
+    keeps_rows: bool,
+    skipped: list[str],
+    whole_rows: MutableSequence[int],
 ) -> Iterator[Problem]:
     for row in table.rows:
         try:
             # Records may differ in their fields, as in a file joined from two.
-            own = layout if layout.answer in row.values else _layout_of(row, columns) or layout
-            problem = own.problem(row)
+            own = layout if not layout.answer or layout.answer in row.values else _layout_of(row, columns) or layout
+            problem = own.problem(row) if own.answer else replace(own.question(row), choices=())
         except BadRow as reason:
             skipped.append(f"{row.origin}: {reason}")
             continue
+        if keeps_rows:
+            problem = replace(problem, row=json.dumps(as_written(row), default=str))
         if columns.target:
             whole_rows.append(hash(repr(row.cells)))
         yield replace(problem, answer=_named(problem.answer, columns.names)) if columns.names else problem
+
+
+def _has_every_gold(table: Survey, layout: Layout) -> bool:
+    if not layout.answer or layout.answer_is_reply:
+        return False
+    for row in table.rows:
+        try:
+            layout.problem(row)
+        except BadRow as reason:
+            with suppress(BadRow):  # unless the row is of no use anyway
+                layout.question(row)
+                log.warning("Accuracy is not measured, as %s has no gold: %s.", row.origin, reason)
+                return False
+    return True
 
 
 def _has_more_than_questions(table: Survey) -> bool:

@@ -53,7 +53,7 @@ def question_in(value: Any) -> str:
         return as_text(value)
     if isinstance(value, Mapping) and "stem" in value:
         return as_text(value["stem"])
-    if not _is_chat(value):
+    if not is_chat(value):
         return as_text(value)
     asked = _turns(value, "user", "human")
     if len(asked) != 1:
@@ -63,14 +63,14 @@ def question_in(value: Any) -> str:
 
 def system_in(value: Any) -> str:
     """The system turns of a chat."""
-    return "\n\n".join(filter(None, map(as_text, _turns(value, "system", "developer")))) if _is_chat(value) else ""
+    return "\n\n".join(filter(None, map(as_text, _turns(value, "system", "developer")))) if is_chat(value) else ""
 
 
 def golds_in(value: Any, is_plural: bool) -> list[str]:
     """Any of which is right. Under a name in the singular, a list of numbers or maths is one answer in parts."""
     if isinstance(value, Mapping):
         value = value.get("ground_truth", value.get("text", value))
-    if isinstance(value, list) and not _is_chat(value):
+    if isinstance(value, list) and not is_chat(value):
         golds = [*filter(None, dict.fromkeys(map(gold_in, value)))]
         if golds and (is_plural or "text" in map(kind_of, golds)):
             return golds
@@ -82,7 +82,7 @@ def gold_in(value: Any) -> str:
     if not isinstance(value, str):
         if isinstance(value, Mapping) and "ground_truth" in value:
             value = value["ground_truth"]
-        if _is_chat(value):
+        if is_chat(value):
             value = _reply(value)
     text = ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
     _, hashes, after = text.rpartition("####")
@@ -98,7 +98,7 @@ def gold_in(value: Any) -> str:
 def solution_in(value: Any) -> str:
     """A text, a list of steps, or a chat's last reply. A fault in it costs the row only its solution."""
     with suppress(BadRow):
-        value = _reply(value) if _is_chat(value) else value
+        value = _reply(value) if is_chat(value) else value
         text = "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
         return without_notes(without_gap(without_error(text)))
     return ""
@@ -108,13 +108,13 @@ def _reply(chat: Sequence[Mapping[str, Any]]) -> Any:
     return next(reversed(_turns(chat, "assistant", "gpt")), None)
 
 
-def _is_chat(value: Any) -> bool:
+def is_chat(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(turn, Mapping) for turn in value)
 
 
 def _turns(chat: Sequence[Mapping[str, Any]], *roles: str) -> list[Any]:
     said = [t.get("content", t.get("value")) for t in chat if str(t.get("role", t.get("from"))).lower() in roles]
-    return ["\n".join(map(_text_of, turn)) if _is_chat(turn) else turn for turn in said]
+    return ["\n".join(map(_text_of, turn)) if is_chat(turn) else turn for turn in said]
 
 
 def _text_of(part: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.numbers import as_number
 from afcurl.core.types import Problem
+from afcurl.problems.calls import structured_gold, tools_in
 from afcurl.problems.fields import (
     BadRow,
     as_text,
@@ -22,6 +23,7 @@ from afcurl.problems.fields import (
     without_error,
     without_gap,
 )
+from afcurl.problems.formats.in_memory import ALLOWED
 from afcurl.problems.formats.rows import Row, fold_name
 from afcurl.problems.options import Options, index_named, option_columns, options_in, way_of_naming
 from afcurl.problems.solutions import working_in
@@ -34,8 +36,8 @@ _PROMPTS = [
 ]
 _ANSWERS = [
     *("reward_model", "ground_truth", "final_answer", "answer", "gold", "correct_answer", "expected_answer"),
-    *("target", "label", "answers", "solution", "output", "response", "completion", "messages", "conversations"),
-    *("correct", "answerkey", "answer_key", "correct_option", "answer_index", "answer_idx"),
+    *("target", "label", "answers", "solution", "output", "response", "completion", "tool_calls", "messages"),
+    *("conversations", "correct", "answerkey", "answer_key", "correct_option", "answer_index", "answer_idx"),
 ]
 _SOLUTIONS = ("solution", "worked_solution", "working", "rationale", "reasoning")
 # These may hold anything, such as a reply to a customer. They are working only beside a number, or with a marker.
@@ -57,6 +59,8 @@ class Layout:
     option_by: str | None = None  # how golds name options; None where the options are not lettered
     solution: str = ""
     is_solution_sure: bool = False
+    tools: str = ""
+    allowed: str = ""
 
     @cached_property
     def fields(self) -> list[str]:
@@ -64,12 +68,19 @@ class Layout:
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, dict.fromkeys([*self.fields, self.answer, self.solution, self.system, *self.options])))
+        others = [self.answer, self.solution, self.system, self.tools, self.allowed, *self.options]
+        return list(filter(None, dict.fromkeys([*self.fields, *others])))
+
+    @property
+    def answer_is_reply(self) -> bool:
+        """Which may be any text, and so is no gold to a reward function's user."""
+        return self.answer in _REPLIES
 
     def question(self, row: Row) -> Problem:
         """Without its answer."""
         prompt, cells, system, options = self._asked(row)
-        return Problem(prompt, "", options.letters if options else (), row.origin, cells, system)
+        choices = options.letters if options else self._allowed(row)
+        return Problem(prompt, "", choices, row.origin, cells, system, tools=self._tools(row))
 
     def problem(self, row: Row) -> Problem:
         (prompt, cells, system, options), (answer, *also) = self._asked(row), self.golds(row)
@@ -81,14 +92,17 @@ class Layout:
             choices, answer = options.letters, options.letters[first]
             also = [*(choices[n] for n in others), *(way for n in (first, *others) for way in options.spellings(n))]
         else:
-            listed = row.values.get("choices")
+            listed = row.values.get(self.allowed or "choices")
             choices = tuple(map(as_text, listed)) if isinstance(listed, list) and answer in map(as_text, listed) else ()
-        return Problem(prompt, answer, choices, row.origin, cells, system, tuple(also), solution=solution)
+        tools = self._tools(row)
+        return Problem(prompt, answer, choices, row.origin, cells, system, tuple(also), solution=solution, tools=tools)
 
     def golds(self, row: Row) -> list[str]:
         value = row.values.get(self.answer)
         if not self.reads_all:
             return [gold_in(value)]
+        if gold := structured_gold(value, self.answer):
+            return [gold]
         if isinstance(value, str):
             return [without_error(gold_in(value))]
         return golds_in(value, self.answer.endswith("s"))
@@ -107,6 +121,13 @@ class Layout:
         if not cases or not found or (are_labels and way == "auto"):
             return replace(self, options=(), option_by=None)
         return replace(self, option_by=found)
+
+    def _tools(self, row: Row) -> str:
+        return tools_in(row.values.get(self.tools)) if self.tools else ""
+
+    def _allowed(self, row: Row) -> tuple[str, ...]:
+        listed = row.values.get(self.allowed) if self.allowed else None
+        return tuple(map(as_text, listed)) if isinstance(listed, list) else ()
 
     def _solution(self, row: Row, gold: str) -> str:
         """From its own column, or else from a gold's that marks its result."""
@@ -158,6 +179,7 @@ def find_layout(names: Sequence[str], columns: Columns, needs_answer: bool = Tru
     if (template := next((t for t in templates if set(_fields(t)) <= set(names)), None)) is None:
         return None
     answers = [fold_name(named)] if (named := columns.target or columns.answer) else _ANSWERS
+    answers = [name for name in answers if name != "tool_calls" or columns.reads_all]
     free = [name for name in answers if name not in _fields(template) or name in ("messages", "conversations")]
     if not (answer := next((name for name in free if name in names), "")) and needs_answer:
         return None
@@ -172,6 +194,7 @@ def find_layout(names: Sequence[str], columns: Columns, needs_answer: bool = Tru
         layout = replace(layout, solution=solution, is_solution_sure=solution in _SOLUTIONS)
     others = [name for name in names if name not in layout.columns]
     system = next((name for name in _SYSTEMS if name in others), "")
+    layout = replace(layout, tools="tools" * ("tools" in others), allowed=ALLOWED * (ALLOWED in others))
     return replace(layout, system=system, options=option_columns(others), option_by="letter")
 
 
@@ -192,7 +215,7 @@ def unknown_layout(source: str, names: Sequence[str], columns: Columns, needs_an
     if not has_question:
         remedies["question"] = "--set columns.prompt=NAME (or a template such as 'Heat {heat}, load {load}')"
     if needs_answer and not answer and (has_question or not set(names) & set(_ANSWERS)):
-        remedies["answer"] = "--set columns.answer=NAME"
+        remedies["answer"] = "--set columns.answer=NAME (a reward function needs none)"
     return AfcurlError(
         f"{source} has the columns {_listed(names)}, and it is not clear where to find the "
         f"{' and the '.join(remedies)}. For a table, give --target NAME. Or choose with "

@@ -16,9 +16,10 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.packing import held, only
 from afcurl.core.types import Problem, labels_of, question_key
 from afcurl.problems.benchmarks import BENCHMARKS
-from afcurl.problems.dataset import LABEL_COLUMNS, Dataset, check_solutions, labelled
+from afcurl.problems.dataset import LABEL_COLUMNS, Dataset, check_solutions
 from afcurl.problems.holding_out import at_random, by_label, end_of_log
 from afcurl.problems.labels import find_labels
+from afcurl.problems.settling import labelled
 from afcurl.problems.sources import load_dataset
 
 log = logging.getLogger(__name__)
@@ -52,14 +53,20 @@ def read_sources(config: Config) -> Sources:
     for name in config.data:
         if name.lower().removesuffix(":test") in BENCHMARKS and not Path(name).is_file():
             log.warning("%s is a test split. Training on it spoils its scores; gsm8k:train is a training split.", name)
-        sets.append(load_dataset(name, columns, config.grader, "train"))
+        sets.append(load_dataset(name, columns, config.grader, "train", reward=config.reward))
         if columns.target and not columns.prompt:
             columns = columns.model_copy(update={"prompt": sets[0].prompt_from})
     check_solutions(sets, columns)
-    if len(sets) > 1 and columns.reads_all:
+    if not all(own.problems[0].answer for own in sets):  # accuracy on a part would mislead
+        sets = [replace(own, problems=held(map(_without_gold, own.problems))) for own in sets]
+    elif len(sets) > 1 and columns.reads_all:
         sets = _with_labels_joined(sets, config)
     problems = sets[0].problems if len(sets) == 1 else held(problem for own in sets for problem in own.problems)
     return Sources(sets, problems, labels_of(problems), columns)
+
+
+def _without_gold(problem: Problem) -> Problem:
+    return replace(problem, answer="", choices=(), also=())
 
 
 def _with_labels_joined(sets: list[Dataset], config: Config) -> list[Dataset]:
@@ -81,16 +88,18 @@ def _with_labels_joined(sets: list[Dataset], config: Config) -> list[Dataset]:
 def split(data: Sources, config: Config) -> Splits:
     sources, train, labels, columns = data
     notes = [f"Left out of the question: {'; '.join(sources[0].left_out)}."] if sources[0].left_out else []
-    if not columns.target and (unused := dict.fromkeys(name for own in sources for name in own.unused_columns)):
+    if not (columns.target or config.reward.function) and (
+        unused := dict.fromkeys(name for own in sources for name in own.unused_columns)
+    ):
         notes.append(f"The model is not shown these columns: {', '.join(unused):.300}.")
     for name in config.test:
-        others = load_dataset(name, columns, config.grader).problems
+        others = load_dataset(name, columns, config.grader, reward=config.reward).problems
         _warn_of_shared(train, others, f"the test set {name}. Its scores will be too high")
     wanted, stratified = config.validation.problems, bool(labels and config.validation.stratified)
     hold_out, direction = by_label if stratified else at_random, sources[0].time_order if len(sources) == 1 else 0
     sets = []
     if config.dev:
-        sets = [load_dataset(config.dev, columns, config.grader, "dev", labels)]
+        sets = [load_dataset(config.dev, columns, config.grader, "dev", labels, config.reward)]
         sets = [sets[0].each_once()] if columns.reads_all else sets
         _warn_of_shared(train, sets[0].problems, f"the dev set {config.dev}. They are left out of training")
     elif count := config.validation.held_out:
@@ -128,7 +137,7 @@ def _fingerprint(parts: Sequence[Sequence[Problem]], labels: Sequence[str]) -> s
         digest.update(opening)
         for start in range(0, len(part), _DIGESTED_AT_ONCE):
             some = part[start : start + _DIGESTED_AT_ONCE]
-            text = json.dumps([(one.asked, one.answer, () if labels else one.choices, *one.also) for one in some])
+            text = json.dumps([(p.asked, p.answer, () if labels else p.choices, *p.also, *p.extras) for p in some])
             digest.update((", " * bool(start) + text[1:-1]).encode())
     digest.update((f"], {json.dumps(labels)}]" if labels else "]]").encode())
     return digest.hexdigest()

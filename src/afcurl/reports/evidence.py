@@ -30,7 +30,9 @@ class Run:
     def grounds(self) -> list[Measurement]:
         """Those that the verdict rests on."""
         compared = {id(one.result): one for one in self.measurements if one.before}
-        return [compared[id(result)] for result in foremost([one.result for one in compared.values()])]
+        results = foremost([one.result for one in compared.values()])
+        # Problems with golds and without are not taken together.
+        return [compared[id(one)] for one in results if one.scores.has_golds == results[0].scores.has_golds]
 
     def comparison(self) -> Comparison | None:
         """Over the problems of all its grounds together. One that several of them hold counts once."""

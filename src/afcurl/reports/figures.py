@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from afcurl.core.lent import term_name
 from afcurl.reports.charts import Heatmap, LineChart, Phase, Series, smoothed
 from afcurl.reports.evidence import Run
 from afcurl.results.attempts import Attempt
 from afcurl.results.result import Result
+from afcurl.results.scores import Scores
 
 _COLOURS = 6
 
@@ -54,27 +56,37 @@ def learning_curves(runs: Sequence[Run], style: Mapping[str, str]) -> list[LineC
     shared = schedules.pop() if len(schedules) == 1 else ()
 
     def curve(
-        title: str, value: Callable[[Run, Mapping[str, Any]], float], is_rate: bool = False, stage: str = "reward"
+        title: str,
+        value: Callable[[Run, Mapping[str, Any]], float | None],
+        is_rate: bool = False,
+        stage: str = "reward",
     ) -> LineChart:
-        points = (
-            (run, [(m["step"], value(run, m)) for m in run.metrics if m.get("stage", "reward") == stage])
-            for run in runs
-        )
+        lines = ((run, [m for m in run.metrics if m.get("stage", "reward") == stage]) for run in runs)
+        points = ((run, [(m["step"], y) for m in own if (y := value(run, m)) is not None]) for run, own in lines)
         series = [Series(run.name, style[run.name], smoothed(own, window(run))) for run, own in points if own]
         return LineChart(title, "step", series, is_rate, shared)
 
-    validated = [
-        Series(run.name, style[run.name], [(v.step, v.scores.accuracy) for v in run.validations], dotted=True)
-        for run in runs
-        if run.validations
-    ]
+    def validated(title: str, value: Callable[[Scores], float | None], is_rate: bool = False) -> LineChart:
+        points = ((run, [(v.step, y) for v in run.validations if (y := value(v.scores)) is not None]) for run in runs)
+        series = [Series(run.name, style[run.name], own, dotted=True) for run, own in points if own]
+        return LineChart(title, "step", series, is_rate, shared)
+
+    def of_term(name: str) -> list[LineChart]:
+        return [
+            curve(f"Term {name} in training", lambda _, m: m.get("terms", {}).get(name)),
+            validated(f"Term {name} in validation", lambda s: s.on_rewards.terms.get(name) if s.on_rewards else None),
+        ]
+
+    terms = dict.fromkeys(term_name(name) for run in runs for name in run.config.reward.function)
     charts = [
         curve("Loss in teaching", lambda _, m: m["loss"] or 0.0, stage="teach"),
         curve("Reward", lambda _, m: m["reward"]),
+        validated("Reward in validation", lambda s: s.reward),
+        *(chart for name in terms for chart in of_term(name)),
         curve("Accuracy in training", lambda _, m: m["accuracy"], is_rate=True),
-        LineChart("Accuracy in validation", "step", validated, True, shared),
+        validated("Accuracy in validation", lambda s: s.accuracy if s.has_golds else None, is_rate=True),
         curve("Marked answers", lambda _, m: m["boxed_rate"], is_rate=True),
-        curve("Tokens in a completion", lambda run, m: m["tokens"] / run.config.batch_size),
+        curve("Tokens in a completion", lambda run, m: m["tokens"] / run.config.batch_size / run.config.reward.samples),
         curve("Entropy, in nats", lambda _, m: m["entropy"]),
     ]
     return [chart for chart in charts if chart.series]
@@ -89,7 +101,11 @@ def budget_curves(results: Sequence[Result], style: Mapping[str, str]) -> list[L
         points = [(int(budget), accuracy) for budget, accuracy in result.scores.accuracy_by_budget.items()]
         return Series(result.model, style[result.model], points, dotted=True)
 
-    return [LineChart(data, "budget, in tokens", [*map(series, own)], True) for data, own in by_data(results).items()]
+    return [
+        LineChart(data, "budget, in tokens", [*map(series, own)], True)
+        for data, own in by_data(results).items()
+        if own[0].scores.has_golds
+    ]
 
 
 def confusions(results: Sequence[Result]) -> list[Heatmap]:
@@ -118,4 +134,4 @@ def _shown(one: Attempt) -> dict[str, Any]:
         cuts += [max(start, cuts[-1]), max(end, cuts[-1])]
     pieces = [one.completion[start:end] for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
     flags = {name: getattr(one, name) for name in ("correct", "boxed", "lenient", "forced", "finished", "tokens")}
-    return {"pieces": pieces, **flags}
+    return {"pieces": pieces, **flags, "graded": bool(one.answer), "reward": one.reward, "terms": [*one.terms.items()]}

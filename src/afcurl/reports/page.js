@@ -10,6 +10,10 @@ const OUTCOMES = {
   "No marked answer after": (_, after) => !after.boxed,
   "Cut off after": (_, after) => !after.finished,
 };
+const BY_REWARD = {
+  "Higher reward after": (before, after) => before && after.reward > before.reward,
+  "Lower reward after": (before, after) => before && after.reward < before.reward,
+};
 
 const byId = (id) => document.getElementById(id);
 const sets = JSON.parse(byId("completions").textContent);
@@ -28,7 +32,10 @@ function side(title, attempt) {
   const verdict = attempt.correct ? "right" : attempt.boxed ? "wrong" : `no marked answer${unmarked}`;
   const length = ` · ${attempt.tokens} tokens${attempt.finished ? "" : ", cut off"}`;
   const pieces = attempt.pieces.map((piece, number) => (number % 2 ? element("mark", "", piece) : piece));
-  const heading = element("p", "note", `${title}: `, element("b", attempt.correct ? "right" : "wrong", verdict), length);
+  const graded = attempt.graded ? [element("b", attempt.correct ? "right" : "wrong", verdict), " "] : [];
+  const terms = [...(attempt.reward === null ? [] : [["reward", attempt.reward]]), ...attempt.terms];
+  const scored = terms.map(([name, value]) => `${name} ${+value.toFixed(3)}`).join(", ");
+  const heading = element("p", "note", `${title}: `, ...graded, scored, length);
   return element("div", "", heading, element("pre", "", ...pieces));
 }
 
@@ -37,7 +44,7 @@ function card([question, gold, before, after]) {
   return element(
     "article", "",
     element("p", "question", question),
-    element("p", "note", "Gold: ", element("b", "", gold)),
+    ...(gold ? [element("p", "note", "Gold: ", element("b", "", gold))] : []),
     element("div", "pair", ...sides),
   );
 }
@@ -52,7 +59,7 @@ function show(from) {
 }
 
 function filter() {
-  const wanted = OUTCOMES[byId("outcome").value];
+  const wanted = { ...OUTCOMES, ...BY_REWARD }[byId("outcome").value];
   const words = byId("search").value.toLowerCase();
   const holds = (text) => text?.toLowerCase().includes(words);
   matches = sets[byId("set").selectedIndex].rows.filter(
@@ -63,7 +70,12 @@ function filter() {
 }
 
 byId("set").append(...sets.map((set) => new Option(set.name)));
-byId("outcome").append(...Object.keys(OUTCOMES).map((name) => new Option(name)));
+const firsts = sets.map((set) => set.rows[0][3]);
+const offered = [
+  ...(firsts.some((one) => one.graded) ? Object.keys(OUTCOMES) : ["All", "Cut off after"]),
+  ...(firsts.some((one) => one.reward !== null) ? Object.keys(BY_REWARD) : []),
+];
+byId("outcome").append(...offered.map((name) => new Option(name)));
 for (const id of ["set", "outcome", "search"]) byId(id).addEventListener("input", filter);
 byId("previous").addEventListener("click", () => show(start - PAGE_SIZE));
 byId("next").addEventListener("click", () => show(start + PAGE_SIZE));

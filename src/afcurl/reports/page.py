@@ -28,7 +28,7 @@ def render(runs: Sequence[Run]) -> str:
         tables=[*filter(None, (run.stages for run in runs)), *(tables.of_evaluation(results) if results else [])],
         confusions=figures.confusions(results),
         completions=figures.completions(runs),
-        accuracies=tables.ACCURACIES,
+        accuracies=tables.accuracies_of(results),
         headline=verdict.headline,
         reasons=verdict.reasons,
         phases=figures.phases,

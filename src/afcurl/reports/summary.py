@@ -28,7 +28,10 @@ def summary_of(path: Path) -> Summary:
         return Summary()
     shipped, best = shipped_since_start(run, validations), run.best_step()
     stages = of_stages(validations[0], ends) if (ends := ends_of_stages(validations)) else None
-    by_gold = {pair[0].answer: pair for pair in reversed(list(zip(shipped.before, shipped.after, strict=True)))}
+    by_gold = {
+        pair[0].answer or pair[0].prompt: pair
+        for pair in reversed(list(zip(shipped.before, shipped.after, strict=True)))
+    }
     return Summary(
         shipped.result, [*by_gold.values()][-_EXAMPLES:], None if best in (0, shipped.result.step) else best, stages
     )

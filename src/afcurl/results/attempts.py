@@ -1,10 +1,12 @@
 """A model's attempts at a set of problems."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from afcurl.core.types import Problem
 from afcurl.grading.labels import fold
+from afcurl.grading.rewards import Rewards
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Attempt:
     think_chars: int = 0
     regions: Sequence[Sequence[int]] = ()  # the start and end of each marked answer, in characters
     correct_within: Sequence[int] = ()  # the budgets at which it would have been correct, had it been cut off
+    terms: Mapping[str, float] = field(default_factory=dict)  # of the user's reward functions
+    reward: float | None = None  # their weighted sum, where they are the whole reward
 
     @property
     def boxed(self) -> bool:
@@ -30,6 +34,11 @@ class Attempt:
 
 
 ByProblem = Sequence[Sequence[Attempt]]
+
+
+def with_rewards(attempt: Attempt, problem: Problem, rewards: Rewards) -> Attempt:
+    terms = rewards.terms(problem, attempt.completion)
+    return replace(attempt, terms=terms, reward=rewards.total(terms) if rewards.are_whole else None)
 
 
 def by_problem(attempts: Sequence[Attempt], k: int) -> ByProblem:

@@ -1,10 +1,12 @@
 """A trained model against its base, problem by problem."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from afcurl.results.attempts import ByProblem, guess_accuracy, only_answer, shares
+from afcurl.results.reward_scores import Change, only_completion, reward_change, term_changes
 from afcurl.results.stats import Estimate, balanced_rate, balancing, paired_difference, wilson_interval
 
 
@@ -40,6 +42,14 @@ class Comparison:
     format_share: float | None
     only_answer: str | None = None
     balanced: Balanced | None = None  # on labels
+    reward_change: Change | None = None  # which is then what the verdict is of
+    term_changes: Mapping[str, Change] = field(default_factory=dict)
+    has_golds: bool = True
+
+    def record(self) -> dict[str, Any]:
+        record = asdict(self)
+        known = ("problems", "verdict", "only_answer", "reward_change", "term_changes", "has_golds")
+        return {name: value if self.has_golds or name in known else None for name, value in record.items()}
 
 
 def compare(trained: ByProblem, base: ByProblem, on_labels: bool = False) -> Comparison:
@@ -47,11 +57,18 @@ def compare(trained: ByProblem, base: ByProblem, on_labels: bool = False) -> Com
     plain = _compare(trained, base)
     if on_labels:
         plain = _on_labels(plain, trained, base)
-    if (answer := only_answer(trained)) is None:
+    plain = replace(plain, term_changes=term_changes(trained, base), has_golds=bool(trained[0][0].answer))
+    if change := reward_change(trained, base):
+        plain = replace(plain, reward_change=change, verdict=_verdict(change["low"], change["high"]))
+    if (answer := only_completion(trained) if change else only_answer(trained)) is None:
         return plain
     return replace(
         plain, verdict="one answer", learned="format" if plain.learned == "skill" else plain.learned, only_answer=answer
     )
+
+
+def _verdict(low: float, high: float) -> Literal["better", "worse", "not distinguishable"]:
+    return "better" if low > 0 else "worse" if high < 0 else "not distinguishable"
 
 
 def _on_labels(plain: Comparison, trained: ByProblem, base: ByProblem) -> Comparison:
@@ -108,7 +125,7 @@ def _compare(trained: ByProblem, base: ByProblem) -> Comparison:
         gain=gain.value,
         gain_low=gain.low,
         gain_high=gain.high,
-        verdict="better" if change.low > 0 else "worse" if change.high < 0 else "not distinguishable",
+        verdict=_verdict(change.low, change.high),
         learned="skill" if skill else "format" if marks_more else "nothing shown",
         # Read as kindly as the base, or any model that does not mark its answers would have lost skill.
         lost_skill=difference(own_reading, reading).high < 0,

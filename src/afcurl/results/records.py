@@ -5,12 +5,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+from afcurl.core.files import printable
+
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 
 class HasRecord(Protocol):
     def record(self) -> dict[str, Any]: ...
+
+    def brief(self) -> str: ...
 
 
 Typed = TypeVar("Typed", bound=HasRecord)
@@ -23,6 +27,9 @@ class Records(list[dict[str, Any]], Generic[Typed]):
     def __init__(self, typed: Sequence[Typed], folder: Path) -> None:
         super().__init__(one.record() for one in typed)
         self.typed, self.folder = typed, folder
+
+    def __repr__(self) -> str:
+        return "[" + ",\n ".join(f"<{printable(one.brief())}>" for one in self.typed) + "]"
 
 
 def part_of(record: Mapping[str, Any], kind: type[Flat]) -> Flat:

@@ -10,6 +10,7 @@ from afcurl.results.comparison import Comparison
 from afcurl.results.identity import Identity
 from afcurl.results.records import part_of
 from afcurl.results.scores import Scores
+from afcurl.results.verdict import headline
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,16 @@ class Result:
     identity: Identity | None = None  # which an entry of format 1 lacks
     departures: str = ""  # from the run's own settings, in words
 
+    def brief(self) -> str:
+        scores, base = self.scores, self.base.scores if self.base else None
+        if scores.reward is not None:
+            figure = f"reward {scores.reward:.3g}" + (f", base {base.reward:.3g}" if base else "")
+        else:
+            figure = f"accuracy {scores.accuracy:.1%}"
+            figure += f", control {self.comparison.control:.1%}" if self.comparison else ""
+        verdict = f". {headline(self.comparison, self.classical)}" if self.comparison else ""
+        return f"{self.model} on {self.data}, {scores.problems:,} problems: {figure}{verdict}"
+
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = {
             "model": self.model,
@@ -38,7 +49,7 @@ class Result:
         if self.identity:
             record["identity"] = asdict(self.identity)
         if self.base and self.comparison:
-            record |= {"base": self.base.record(), **asdict(self.comparison)}
+            record |= {"base": self.base.record(), **self.comparison.record()}
         if self.scores.on_labels:
             record["classical"] = self.classical and asdict(self.classical)
         return record

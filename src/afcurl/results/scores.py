@@ -8,7 +8,10 @@ from typing import Any, Self
 from afcurl.results.attempts import Attempt, budgets, by_problem, guess_accuracy, only_answer
 from afcurl.results.label_scores import LabelScores, label_scores
 from afcurl.results.records import part_of
+from afcurl.results.reward_scores import RewardScores, only_completion, reward_scores
 from afcurl.results.stats import pass_at, wilson_interval
+
+_OF_GOLDS = ("accuracy", "pass_at", "boxed", "correct")  # in the name of every score that needs them
 
 
 @dataclass(frozen=True)
@@ -42,15 +45,33 @@ class Scores:
     accuracy_by_budget: Mapping[str, float]
     only_answer: str | None = None
     on_labels: LabelScores | None = None  # whose fields are stored beside these
+    on_rewards: RewardScores | None = None  # likewise
+
+    @property
+    def has_golds(self) -> bool:
+        return self.guess_accuracy > 0
+
+    @property
+    def reward(self) -> float | None:
+        """Where the user's functions are all of it. A model is then judged by this."""
+        return self.on_rewards.reward if self.on_rewards else None
 
     def record(self) -> dict[str, Any]:
         record = asdict(self)
-        on_labels = record.pop("on_labels")
-        return record | (on_labels or {})
+        parts = (record.pop("on_labels") or {}) | (record.pop("on_rewards") or {})
+        unknown = [] if self.has_golds else [name for name in record if any(word in name for word in _OF_GOLDS)]
+        return record | parts | dict.fromkeys(unknown)
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return replace(part_of(record, cls), on_labels=part_of(record, LabelScores) if "confusion" in record else None)
+        if record["accuracy"] is None:
+            record = {name: 0.0 if any(word in name for word in _OF_GOLDS) else own for name, own in record.items()}
+            record |= {"pass_at": {}, "accuracy_by_budget": {}}
+        return replace(
+            part_of(record, cls),
+            on_labels=part_of(record, LabelScores) if "confusion" in record else None,
+            on_rewards=part_of(record, RewardScores) if "terms" in record else None,
+        )
 
 
 def summarise(attempts: Sequence[Attempt], k: int, cap: int, labels: Sequence[str] = ()) -> Scores:
@@ -74,7 +95,7 @@ def summarise(attempts: Sequence[Attempt], k: int, cap: int, labels: Sequence[st
         pass_at_k_high=pass_high,
         lenient_accuracy=len(right) / len(attempts),
         forced_accuracy=fmean(one.forced for one in attempts),
-        guess_accuracy=guess_accuracy(problems),
+        guess_accuracy=guess_accuracy(problems) if attempts[0].answer else 0.0,
         boxed_rate=fmean(one.boxed for one in attempts),
         finished_rate=fmean(one.finished for one in attempts),
         mean_chars=fmean(len(one.completion) for one in attempts),
@@ -88,8 +109,9 @@ def summarise(attempts: Sequence[Attempt], k: int, cap: int, labels: Sequence[st
         mean_chars_incorrect=_mean(wrong, lambda one: len(one.completion)),
         pass_at=passes,
         accuracy_by_budget={str(b): fmean(b in one.correct_within for one in attempts) for b in budgets(cap)},
-        only_answer=only_answer(problems),
+        only_answer=only_answer(problems) if attempts[0].reward is None else only_completion(problems),
         on_labels=label_scores(problems, labels) if labels else None,
+        on_rewards=reward_scores(problems),
     )
 
 

@@ -40,6 +40,14 @@ def paired_difference(
     return Estimate(value, max(-1.0, min(value, centre - reach)), min(1.0, max(value, centre + reach)))
 
 
+def paired_change(after: Sequence[float], before: Sequence[float]) -> Estimate:
+    """Of two scores on any scale. The problem won and the one lost are as large as the largest change seen."""
+    changes = [new - old for new, old in zip(after, before, strict=True)]
+    scale = max(map(abs, changes))
+    shrunk = [change / (scale or 1.0) for change in changes]
+    return Estimate(*(scale * end for end in paired_difference(shrunk, [0.0] * len(shrunk))))
+
+
 def balancing(golds: Sequence[str]) -> list[float]:
     """A weight for each problem that makes every label count alike. They add up to Kish's effective sample size."""
     counts = Counter(golds)

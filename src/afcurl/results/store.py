@@ -44,12 +44,15 @@ class Store:
 
     def add(self, number: int, attempt: Attempt) -> None:
         if not self._is_open:  # without a line that an interruption left half written
-            self._path.parent.mkdir(exist_ok=True)
-            write_whole(self._path, "".join(_line(*entry) for entry in self.attempts.items()))
-            self._saved, self._is_open = self._path, True
+            self.save()
         with self._path.open("a", encoding="utf-8") as file:
             file.write(_line(number, attempt))
         self.attempts[number] = attempt
+
+    def save(self) -> None:
+        self._path.parent.mkdir(exist_ok=True)
+        write_whole(self._path, "".join(_line(*entry) for entry in self.attempts.items()))
+        self._saved, self._is_open = self._path, True
 
     def in_order(self) -> list[Attempt]:
         return [self.attempts[number] for number in sorted(self.attempts)]

@@ -18,6 +18,7 @@ ACCURACIES = (
 )
 _ACCURACY = "{accuracy:.1%} ({accuracy_low:.1%} to {accuracy_high:.1%})"
 _PASS_AT_K = "{pass_at_k:.1%} ({pass_at_k_low:.1%} to {pass_at_k_high:.1%})"
+_CHANGE = "{difference:+.3f} ({low:+.3f} to {high:+.3f})"
 _BALANCED = {
     "Balanced accuracy": "{balanced_accuracy:.1%}",
     "  95% interval": "{balanced_accuracy_low:.1%} to {balanced_accuracy_high:.1%}",
@@ -64,15 +65,54 @@ class Table(NamedTuple):
 def scores(title: str, columns: Sequence[tuple[str, Scores]]) -> Table:
     """One data set, with a column for each model."""
     lines = dict(_SCORES)
-    if (k := columns[0][1].k) > 1:
+    if not columns[0][1].has_golds:
+        lines = {name: _SCORES[name] for name in ("Finished", "Mean tokens", "Mean characters")}
+    elif (k := columns[0][1].k) > 1:
         lines[f"pass@{k}"] = _PASS_AT_K
     rows = [[name, *(_cell(form, own) for _, own in columns)] for name, form in lines.items()]
     if all(on_labels := [own.on_labels for _, own in columns]):
         rows[:0] = [[name, *(_cell(form, own) for own in on_labels if own)] for name, form in _BALANCED.items()]
+    rewards = [_of_rewards(own) for _, own in columns]
+    rows[:0] = [[name, *(own.get(name, "-") for own in rewards)] for name in rewards[-1]]
     return Table("", [title, *(name for name, _ in columns)], rows)
 
 
+def accuracies_of(results: Iterable[Result]) -> str:
+    """What the words mean, unless none of them is shown."""
+    return ACCURACIES if any(result.scores.has_golds for result in results) else ""
+
+
+def _of_rewards(scores: Scores) -> dict[str, str]:
+    if not (own := scores.on_rewards):
+        return {}
+    total = {} if own.reward is None else {"Reward": f"{own.reward:.3f}"}
+    terms = {f"Term {name}": f"{value:.3f}" for name, value in own.terms.items()}
+    return total | terms | {"Distinct completions": f"{own.distinct_rate:.1%}"}
+
+
 def of_evaluation(results: Sequence[Result]) -> list[Table]:
+    rewarded, graded = [r for r in results if r.scores.on_rewards], [r for r in results if r.scores.has_golds]
+    return [*(_of_functions(rewarded) if rewarded else ()), *(_of_golds(graded) if graded else ())]
+
+
+def _of_functions(results: Sequence[Result]) -> list[Table]:
+    cells = [(result, _of_rewards(result.scores)) for result in with_bases(results)]
+    names = _distinct(name for _, own in cells for name in own)
+    rows = [[result.model, result.data, *(own.get(name, "-") for name in names)] for result, own in cells]
+    changes = [
+        [result.model, result.data, name, _CHANGE.format_map(change), verdict]
+        for result in results
+        if (found := result.comparison)
+        for name, change, verdict in [
+            *([("Reward", found.reward_change, headline(found))] if found.reward_change else []),
+            *((f"Term {term}", own, "") for term, own in found.term_changes.items()),
+        ]
+    ]
+    against = Table("Each run's change from its base, with 95% intervals", ["Model", "Data", "Of", "By", ""], changes)
+    return [Table("Your reward functions", ["Model", "Data", *names], rows), *[against] * bool(changes)]
+
+
+def _of_golds(results: Sequence[Result]) -> list[Table]:
     everyone = with_bases(results)
     tables = [
         across_data("Lenient accuracy, the measure of the paper's Table 1", everyone, "{lenient_accuracy:.1%}"),
@@ -144,15 +184,18 @@ def behaviour(results: Sequence[Result]) -> Table:
     )
 
 
-def by_budget(results: Sequence[Result]) -> Table:
+def by_budget(results: Sequence[Result]) -> list[Table]:
+    if not (results := [result for result in results if result.scores.has_golds]):
+        return []
     budgets = list(results[0].scores.accuracy_by_budget)
     rows = [[r.model, r.data, *(f"{r.scores.accuracy_by_budget[b]:.1%}" for b in budgets)] for r in results]
-    return Table("Accuracy within a budget of tokens", ["Model", "Data", *budgets], rows)
+    return [Table("Accuracy within a budget of tokens", ["Model", "Data", *budgets], rows)]
 
 
 def of_ablation(results: Sequence[ArmResult]) -> list[Table]:
     """The paper's Table 2, for each data set."""
-    measures = {
+    measures = {"Reward": ("reward", ".3f")} if results[0].spread("reward")[0] is not None else {}
+    measures |= {
         "Accuracy": ("accuracy", ".1%"),
         "Lenient": ("lenient_accuracy", ".1%"),
         "Forced": ("forced_accuracy", ".1%"),

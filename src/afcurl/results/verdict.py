@@ -2,6 +2,7 @@
 
 from afcurl.results.classical import Classical
 from afcurl.results.comparison import Comparison
+from afcurl.results.reward_scores import Change
 
 _OPENINGS = {"better": "Better than its base", "worse": "Worse than its base"}
 
@@ -10,6 +11,9 @@ def headline(comparison: Comparison, classical: Classical | None = None) -> str:
     verdict, learned = comparison.verdict, comparison.learned
     if comparison.only_answer is not None:
         return one_answer(comparison.only_answer)
+    if comparison.reward_change:
+        loss = ", and it lost skill on the golds" * bool(comparison.has_golds and comparison.lost_skill)
+        return f"{_OPENINGS.get(verdict, 'Not distinguishable from its base')} by your reward{loss}."
     if comparison.lost_skill:
         lesson = "it learned the format and lost skill" if learned == "format" else "it lost skill"
     elif learned == "nothing shown":
@@ -30,6 +34,25 @@ def one_answer(answer: str) -> str:
 
 
 def reasons(found: Comparison, classical: Classical | None = None) -> list[str]:
+    terms = [f"The term {name} {_went(change)}." for name, change in found.term_changes.items()]
+    accuracy = _of_accuracy(found, classical) if found.has_golds else []
+    if not found.reward_change:
+        return [*accuracy, *terms]
+    return [
+        f"On {found.problems:,} problems, the reward {_went(found.reward_change)}.",
+        *terms * (len(terms) > 1),
+        "A reward can rise while the text gets worse, so read the completions.",
+        *accuracy,
+    ]
+
+
+def _went(change: Change) -> str:
+    return (
+        "went from {base:.3f} to {trained:.3f}, a change of {difference:+.3f} (95% interval {low:+.3f} to {high:+.3f})"
+    ).format_map(change)
+
+
+def _of_accuracy(found: Comparison, classical: Classical | None) -> list[str]:
     change = _points(found.difference, found.difference_low, found.difference_high)
     accuracy = (
         f"Accuracy went from {found.base_accuracy:.1%} to {found.accuracy:.1%} on {found.problems:,} problems, "

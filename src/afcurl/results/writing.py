@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.core.files import printable, write_whole
+from afcurl.results.attempts import Attempt
 from afcurl.results.result import Result
 from afcurl.results.store import Store
 from afcurl.results.tables import ACCURACIES, Table
 
 _FORMULA = re.compile(r"(?![+-][\d.,]+(?:[eE][+-]?\d+)?%?\Z)(?:\s*[=+\-@＝＋－＠]|[\t\r\n])")
+_OF_GOLD = ("answer", "extracted", "correct", "lenient", "forced")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#]")
 
 
@@ -22,17 +24,24 @@ def write_results(folder: Path, results: Sequence[Mapping[str, Any]], tables: It
     write_whole(folder / "results.json", json.dumps(results, indent=1) + "\n")
     flat = [{key: value for key, value in r.items() if not isinstance(value, dict | list)} for r in results]
     write_whole(folder / "results.csv", as_csv(flat))
-    write_whole(folder / "results.md", "\n".join([*map(as_markdown, tables), ACCURACIES + "\n"]))
+    words = [ACCURACIES + "\n"] * any(result["accuracy"] is not None for result in results)
+    write_whole(folder / "results.md", "\n".join([*map(as_markdown, tables), *words]))
 
 
 def write_completions(folder: Path, results: Sequence[Result], stores: Mapping[str, Store]) -> None:
     records = [
         {"model": result.model, "data": result.data, "problem": number // result.scores.k + 1}
-        | {key: value for key, value in asdict(one).items() if not isinstance(value, list)}
+        | {key: value for key, value in asdict(one).items() if _is_cell(one, key, value)}
+        | {f"term {name}": value for name, value in one.terms.items()}
         for result in results
         for number, one in enumerate(stores[result.completions].in_order())
     ]
     write_whole(folder / "completions.csv", for_spreadsheet(records))
+
+
+def _is_cell(attempt: Attempt, key: str, value: object) -> bool:
+    is_unknown = value is None if key == "reward" else key in _OF_GOLD and not attempt.answer
+    return not is_unknown and not isinstance(value, list | tuple | dict)
 
 
 def for_spreadsheet(records: Sequence[Mapping[str, Any]], separator: str = ",") -> str:

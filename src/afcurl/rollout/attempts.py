@@ -56,7 +56,7 @@ def _round(
     unmarked: list[tuple[int, Completion, Attempt]] = []
     for index, completion, grade in graded(sampler, list(problems.values()), seeds):
         one = _unforced(sampler, problems[numbers[index]], completion, grade)
-        if grade.boxed:
+        if grade.boxed or not one.answer:
             yield numbers[index], one
         else:
             unmarked.append((numbers[index], completion, one))

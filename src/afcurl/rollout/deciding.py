@@ -18,10 +18,15 @@ class Decision(NamedTuple):
 
 
 class Decider:
-    """A model that was `taught` answers at once. `weights` undo how often each label was taught."""
+    """A model that was `taught` answers at once. `weights` undo how often each label was taught.
 
-    def __init__(self, sampler: LocalSampler, seed: int, taught: bool, weights: Mapping[str, float]) -> None:
-        self._sampler, self._seed, self._taught, self._weights = sampler, seed, taught, weights
+    One that `is_free` was trained without a marker, so all that it writes is its answer.
+    """
+
+    def __init__(
+        self, sampler: LocalSampler, seed: int, taught: bool, weights: Mapping[str, float], is_free: bool
+    ) -> None:
+        self._sampler, self._seed, self._taught, self._weights, self._is_free = sampler, seed, taught, weights, is_free
 
     def decide(self, problems: Sequence[Problem]) -> Iterator[tuple[int, Decision]]:
         """Each with its problem's index. On labels, the answer is always one of them."""
@@ -35,7 +40,7 @@ class Decider:
         """The model's own completion, and whatever answer it marks."""
         ((_, completion),) = self._sampler.sample([problem], [attempt_seed(self._seed, problem, 0)], until)
         own = self._marked(problem, completion)
-        if own.answer and (label := label_of(own.answer, problem.choices)):
+        if own.answer and not self._is_free and (label := label_of(own.answer, problem.choices)):
             ((_, chosen),) = self._among_labels([problem], [completion])
             own = own._replace(confidence=chosen.confidence) if chosen.answer == label else own
         return completion, own
@@ -46,7 +51,7 @@ class Decider:
             return
         sampled = dict(self._sampler.sample(problems, [attempt_seed(self._seed, one, 0) for one in problems]))
         completions = [sampled[index] for index in range(len(problems))]
-        if problems[0].choices:
+        if problems[0].choices and not self._is_free:
             yield from self._among_labels(problems, completions)
             return
         decisions = [self._marked(*pair) for pair in zip(problems, completions, strict=True)]
@@ -73,7 +78,8 @@ class Decider:
         """With the probability of the tokens of its last marked answer."""
         task, chat = self._sampler.task, self._sampler.model.chat
         if (answer := task.extract(problem, completion)) is None:
-            return Decision(None, None)
+            whole = Decision(completion.text.strip(), exp(sum(completion.logprobs)))
+            return whole if self._is_free else Decision(None, None)
         span = [span for span in task.spans(problem, completion) if span.answer is not None][-1]
         start = max(span.start, completion.text.find(span.answer or "", span.start))
         first, last = (chat.token_at(completion.tokens, offset) for offset in (start, span.end - 1))

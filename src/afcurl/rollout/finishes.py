@@ -8,7 +8,6 @@ from random import Random
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
-from afcurl.grading.regions import ANSWER_TOKENS
 from afcurl.grading.task import Task
 from afcurl.rollout.label_tree import LabelTree
 from afcurl.rollout.model import LoadedModel
@@ -20,6 +19,7 @@ class Finisher:
     def __init__(self, model: LoadedModel, task: Task, sampling: Sampling) -> None:
         self._model, self._chat, self._sampling = model, model.chat, sampling
         self._task, self._region = task, task.region
+        self._answer_tokens = task.region.answer_tokens(sampling.max_new_tokens)
         self._tree = lru_cache(maxsize=16)(self._new_tree)
 
     def guided(self, cases: Sequence[tuple[Problem, Completion, int]]) -> list[Completion | None]:
@@ -35,7 +35,7 @@ class Finisher:
                 answers[index] = Random(seed).choice(problem.choices)
                 continue
             cap = self._model.room(len(completion.prompt), self._sampling.max_new_tokens)
-            room = min(ANSWER_TOKENS, cap // 4 + 1)
+            room = min(self._answer_tokens, (3 if self._region.is_json else 1) * cap // 4 + 1)
             spare = cap - room - len(self._ending(completion.prompt + bodies[index], ""))
             if spare >= 0:
                 bodies[index] = bodies[index][:spare]
@@ -58,7 +58,7 @@ class Finisher:
                 if (spare := self._room_before(tree, completion.prompt, len(body))) >= 0:
                     trees[index] = tree, tree.request(completion.prompt + body[:spare])
                 continue
-            longest = max((len(self._chat.encode(label)) for label in problem.choices), default=ANSWER_TOKENS)
+            longest = max((len(self._chat.encode(label)) for label in problem.choices), default=self._answer_tokens)
             needed = len(completion.prompt) + len(self._ending(completion.prompt + body, "")) + longest
             if (spare := self._model.room(needed, len(body))) < 0:
                 continue
@@ -71,7 +71,7 @@ class Finisher:
                 )
                 answers[index] = problem.choices[scores.index(max(scores))]
             else:
-                questions[index] = problem, self._answer_request(start, ANSWER_TOKENS)
+                questions[index] = problem, self._answer_request(start, self._answer_tokens)
         answers |= self._written(questions)
         indices = list(trees)
         for place, chosen in self._model.complete([request for _, request in trees.values()]):
@@ -141,7 +141,7 @@ class Finisher:
         region = self._region
 
         def closed(text: str) -> bool:
-            if not region.closing:
+            if not (region.closing or region.is_json):
                 return "\n" in text.lstrip()
             return any(span.answer for span in region.spans(region.as_marked(text)))
 

@@ -44,7 +44,7 @@ class LocalSampler(Sampler):
         return Completion(self.model.chat.decode(completion.tokens[:tokens]), finished=False)
 
     def prompt(self, problem: Problem) -> Tokens:
-        if self.model.room(len(prompt := self.model.chat.prompt(problem.prompt, problem.system)), 1) < 1:
+        if self.model.room(len(prompt := self.model.chat.prompt(problem.prompt, problem.system, problem.tools)), 1) < 1:
             raise AfcurlError(
                 f"The prompt of {problem.origin} has {len(prompt)} tokens, and the model reads at most "
                 f"{self.model.policy.context}. Shorten it, or use a model with a longer context."

@@ -61,6 +61,7 @@ def open_model(
         int8=int8,
         int16=runtime.kernels and runtime.dtype == "auto",
         stored_layers=layers_in(adapter) if adapter else (),
+        targets=lora.targets,
     )
     if adapter:
         layers.load(adapter)

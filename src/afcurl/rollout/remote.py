@@ -1,5 +1,6 @@
 """The sampler for a model behind an OpenAI-compatible server. It gives text, and no tokens."""
 
+import json
 import logging
 import re
 import threading
@@ -12,8 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, joined
-from afcurl.grading.regions import ANSWER_TOKENS, is_thinking
+from afcurl.grading.regions import is_thinking
 from afcurl.grading.task import Task
+from afcurl.problems.calls import structured_gold
+from afcurl.problems.fields import BadRow
 from afcurl.rollout.endpoint import Endpoint, Failed, Refused
 from afcurl.rollout.sampler import Sampler
 
@@ -102,8 +105,9 @@ class RemoteSampler(Sampler):
         turn = {"role": "assistant", "content": start}
         if closed:  # the server writes the marks of a thought, and the space around them, even for an empty one
             turn |= {"reasoning_content": thought.removeprefix("<think>").strip(), "content": start.lstrip()}
+        room = self.task.region.answer_tokens(self.sampling.max_new_tokens)
         try:
-            reply = self._reply(problem, [turn], ANSWER_TOKENS, self._plain | _CONTINUING) if self._continues else None
+            reply = self._reply(problem, [turn], room, self._plain | _CONTINUING) if self._continues else None
         except Refused as error:
             if self._continues and self._refuses_to_continue():
                 self._continues = False
@@ -151,9 +155,12 @@ class RemoteSampler(Sampler):
     def _reply(self, problem: Problem, more: list[dict[str, str]], cap: int, options: dict[str, Any]) -> _Reply:
         reply = self._endpoint.request("chat/completions", self._body(problem, more) | {"max_tokens": cap, **options})
         try:
-            message, finished = reply["choices"][0]["message"], reply["choices"][0].get("finish_reason") == "stop"
+            message, ending = reply["choices"][0]["message"], reply["choices"][0].get("finish_reason")
+            finished = ending in ("stop", "tool_calls")
             parts = (message.get("reasoning_content") or message.get("reasoning"), message.get("content"))
             thought, text = (_HALF_CHARACTER.sub("\ufffd", part or "") for part in parts)
+            with suppress(BadRow):  # calls that the server has split off. One that it cannot write out is no answer.
+                text += structured_gold(message.get("tool_calls"), "tool_calls") or ""
         except (LookupError, TypeError, AttributeError):
             raise self._endpoint.unexpected(reply) from None
         tokens = usage.get("completion_tokens") if isinstance(usage := reply.get("usage"), dict) else None
@@ -171,6 +178,7 @@ class RemoteSampler(Sampler):
             {"role": "user", "content": problem.prompt},
         ]
         body: dict[str, Any] = {"model": self._endpoint.model, "messages": [*messages, *more]}
+        body |= {"tools": json.loads(problem.tools)} if problem.tools else {}
         return body | ({"chat_template_kwargs": self._template_args} if self._template_args else {})
 
 

@@ -16,9 +16,11 @@ from afcurl.core.config import Config, load_config, override
 from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import PARTIAL, write_whole
+from afcurl.core.lent import is_lent_name
 from afcurl.core.types import ADAPTER_FILES, Plan
 from afcurl.core.weights import weights_digest
 from afcurl.runs.checkpoints import Checkpoint, Checkpoints
+from afcurl.runs.copies import with_copies
 from afcurl.runs.logs import Logs
 from afcurl.runs.settings import PLANNED_FROM, binding_settings, differences, is_gone, moved_with, paths_from
 
@@ -34,7 +36,7 @@ class RunFolder:
         self.adapter = path / "adapter"
         self.evaluations = path / "eval"
         self.teacher_log, self.solutions = path / "teacher.jsonl", path / "solutions.jsonl"
-        self._initial = path / "init"
+        self._initial, self._copies = path / "init", path / "data"
         self.checkpoints, self.logs = Checkpoints(path / "checkpoints"), Logs(path)
         self.records = self.logs.records
 
@@ -77,6 +79,10 @@ class RunFolder:
 
     def labels(self) -> list[str]:
         return list(self._header().get("labels", []))
+
+    def tools(self) -> str:
+        """Those that every training row had, which a question without any is given."""
+        return str(self._header().get("tools", ""))
 
     def label_weights(self) -> dict[str, float]:
         """How much commoner each label is in the data than it was in teaching, up to a factor."""
@@ -121,6 +127,8 @@ class RunFolder:
     def keep_paths(self, config: Config) -> None:
         """Of a finished run, whose model or data may have moved."""
         stored = self.config()
+        if any(map(is_lent_name, (*config.data, config.dev))):
+            return
         if (old := paths_from(self.path, stored)).keys() != paths_from(self.path, config).keys() and any(
             not Path(name).exists() for name in old
         ):
@@ -177,10 +185,11 @@ class RunFolder:
                     self.path.rmdir()
 
     def begin(
-        self, config: Config, fingerprint: str, labels: Sequence[str], counts: Mapping[str, int], plan: Plan
+        self, config: Config, fingerprint: str, labels: Sequence[str], counts: Mapping[str, int], plan: Plan, tools: str
     ) -> None:
         header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels, "plan": asdict(plan)}
         header |= {"label_counts": counts, "first_format": self.first_format or FORMAT_VERSION}
+        header |= {"tools": tools} if tools else {}
         self._keep(config, header | {"weights": weights_digest(config.model)})
 
     def rewind(self) -> Checkpoint | None:
@@ -214,8 +223,12 @@ class RunFolder:
         self.checkpoints.prune([*steps[-2:], *scheduled[-keep:], self.best_step(), also])
 
     def best_step(self) -> int | None:
-        """The step with the highest validation accuracy, balanced on labels. Of equals, the last."""
-        scores = [(one.get("balanced_accuracy", one["accuracy"]), one["step"]) for one in self.records("validation")]
+        """The step with the highest validation accuracy, balanced on labels, or reward. Of equals, the last."""
+        keys = ("reward", "balanced_accuracy", "accuracy")
+        scores = [
+            (next((one[key] for key in keys if one.get(key) is not None), 0.0), one["step"])
+            for one in self.records("validation")
+        ]
         return max(scores)[1] if scores else None
 
     def better_step(self) -> int | None:
@@ -259,6 +272,7 @@ class RunFolder:
         return {name: (folder / name).read_bytes() for name in ADAPTER_FILES}, step
 
     def _keep(self, config: Config, header: dict[str, Any]) -> None:
+        config = with_copies(config, self._copies)
         write_whole(self.path / "run.json", json.dumps(header | {"paths": paths_from(self.path, config)}) + "\n")
         config = override(config, {"runtime.allow_changed_weights": False})  # which holds for one command
         write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
@@ -275,7 +289,7 @@ class RunFolder:
     def _never_began(self) -> bool:
         """It is empty, or a process died in it before the settings were written."""
         names = {path.name for path in self.path.iterdir()}
-        early = (_LOCK, "run.json", self.teacher_log.name, self.solutions.name)
+        early = (_LOCK, "run.json", self.teacher_log.name, self.solutions.name, self._copies.name)
         is_ours = _LOCK in names or self.teacher_log.name in names
         return not names or (is_ours and all(name in early or name.endswith(PARTIAL) for name in names))
 

@@ -56,5 +56,5 @@ def with_initial(config: Config, chosen: Collection[str], run: RunFolder) -> tup
 
 def _handed_down(config: Config) -> dict[str, Any]:
     """An adapter has learned to answer its own prompt, in its own marker."""
-    keys = ("model", *_SIZES, "prompt.system", "prompt.date", "prompt.template_args.", "region.")
+    keys = ("model", *_SIZES, "lora.targets", "prompt.system", "prompt.date", "prompt.template_args.", "region.")
     return {key: value for key, value in flatten(config.model_dump()).items() if key.startswith(keys)}

@@ -8,6 +8,7 @@ from typing import Any
 
 from afcurl.core.config import Config, override
 from afcurl.core.config.loading import flatten
+from afcurl.core.lent import is_lent_name, term_name
 
 PLANNED_FROM = ("runtime.device", "runtime.memory_gb", "runtime.slots", "runtime.micro_batch_tokens")
 _FUNCTIONS = ("grader.function", "region.function")
@@ -16,6 +17,7 @@ BINDING_PATHS = (*_FOLDERS, *_FUNCTIONS)
 # These may change when a run is resumed. The data is compared by its content instead.
 _FREE = {
     *("steps", "save_every", "save_minutes", "keep_checkpoints", "data", "dev", "test", "log.tensorboard"),
+    "log.wandb",
     *("validation.patience", "validation.ship_best", "runtime.kernels"),
     *("runtime.timeout_seconds", "runtime.retries", "runtime.requests", "runtime.allow_changed_weights", *PLANNED_FROM),
 }
@@ -23,7 +25,10 @@ _FREE = {
 
 def binding_settings(config: Config) -> dict[str, Any]:
     """Those that make a run the run that it is."""
-    return {key: value for key, value in flatten(config.model_dump()).items() if key not in _FREE}
+    settings = {key: value for key, value in flatten(config.model_dump()).items() if key not in _FREE}
+    # A reward may move between a notebook and a file.
+    names = [*map(term_name, config.reward.function)]
+    return settings | {"reward.function": names, "reward.weights": [*config.reward.weights] or [1.0] * len(names)}
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], form: str) -> list[str]:
@@ -34,7 +39,7 @@ def with_absolute_paths(config: Config) -> Config:
     """So that the stored settings work from any folder."""
 
     def absolute(key: str, name: str) -> str:
-        is_path = Path(name).is_dir() if key in _FOLDERS else key in _FUNCTIONS or Path(name).is_file()
+        is_path = Path(name).is_dir() if key in _FOLDERS else key.endswith(".function") or Path(name).is_file()
         return str(Path(name).resolve()) if is_path else name
 
     return _with_paths(config, absolute)
@@ -83,9 +88,10 @@ def is_gone(key: str, value: Any) -> bool:
 
 def _with_paths(config: Config, change: Callable[[str, str], str]) -> Config:
     def changed(key: str, name: str) -> str:
-        file, colon, function = name.rpartition(":") if key in _FUNCTIONS else (name, "", "")
-        return (file and change(key, file)) + colon + function
+        file, colon, function = name.rpartition(":") if key.endswith(".function") else (name, "", "")
+        return name if is_lent_name(name) else (file and change(key, file)) + colon + function
 
     flat = flatten(config.model_dump())
     single = {key: changed(key, flat[key]) for key in ("dev", *BINDING_PATHS)}
-    return override(config, single | {key: [changed(key, name) for name in flat[key]] for key in ("data", "test")})
+    lists = {key: [changed(key, name) for name in flat[key]] for key in ("data", "test", "reward.function")}
+    return override(config, single | lists)

@@ -10,7 +10,8 @@ from afcurl.core.config.schema import Optimizer
 from afcurl.core.distributed import Group
 from afcurl.core.errors import AfcurlError
 from afcurl.core.packing import only
-from afcurl.core.types import Problem
+from afcurl.core.types import Problem, tools_of
+from afcurl.grading.rewards import Rewards
 from afcurl.grading.task import Task
 from afcurl.policy.chat import Chat
 from afcurl.problems.splits import Splits
@@ -23,9 +24,11 @@ from afcurl.rollout.opening import open_chat, open_model
 from afcurl.runs.checkpoints import Checkpoint
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.initial import read_initial
+from afcurl.trainer.loggers.callbacks import Callback, Callbacks
 from afcurl.trainer.loggers.logger import Logger, Loggers
 from afcurl.trainer.loggers.progress import TRAINING, ProgressLogger
 from afcurl.trainer.loggers.tensorboard import TensorBoard
+from afcurl.trainer.loggers.weights_and_biases import WeightsAndBiases
 from afcurl.trainer.loop import Trainer
 from afcurl.trainer.saving import saving
 from afcurl.trainer.stages.reward.stage import RewardStage
@@ -40,12 +43,14 @@ log = logging.getLogger(__name__)
 def run_steps(
     config: Config,
     task: Task,
+    rewards: Rewards,
     splits: Splits,
     run: RunFolder | None,
     resumed: Checkpoint | None,
     validate_first: bool,
     group: Group,
     progress: Progress,
+    callbacks: Sequence[Callback],
 ) -> None:
     """Only the process that leads has the `run` and its checkpoint."""
     chat = open_chat(config)
@@ -58,7 +63,7 @@ def run_steps(
     if config.init and not files:
         sampler.model.policy.adapter.start_from(group.files_from_leader(read_initial(config.init).files if run else {}))
     lessons = _teachable(splits.lessons, sampler, config) if config.teach.shows_solutions else problems
-    stages = make_stages(config, sampler, lessons, problems, group)
+    stages = make_stages(config, sampler, lessons, problems, group, rewards)
     updater = make_updater(sampler.model, config.optimizer)
 
     first_state = {name: value for stage in stages for name, value in stage.first_state.items()}
@@ -68,7 +73,7 @@ def run_steps(
     updater.load(files or group.files_from_leader(start.files))
     if run:
         counts = Counter(problem.answer for problem in problems) if splits.labels else {}
-        run.begin(config, splits.fingerprint, splits.labels, counts, sampler.model.plan)
+        run.begin(config, splits.fingerprint, splits.labels, counts, sampler.model.plan, tools_of(problems))
         if config.init and not resumed:
             run.keep_initial(start.files)
         if splits.labels:
@@ -77,10 +82,10 @@ def run_steps(
     in_use = LocalSampler(sampler.model, task, config.sampling.in_use())
 
     with (
-        closing(make_logger(config, run, step, progress)) as logger,
+        closing(make_logger(config, run, step, progress, callbacks)) as logger,
         saving(run, config, sampler.model, updater, start) as saver,
     ):
-        trainer = Trainer(config, in_use, stages, updater, splits.dev, marks, saver, logger, group, progress)
+        trainer = Trainer(config, in_use, stages, updater, splits.dev, marks, saver, logger, group, progress, rewards)
         if validate_first:
             trainer.validate(step)
         progress.begin(TRAINING, config.steps, min(step, config.steps))
@@ -88,20 +93,29 @@ def run_steps(
 
 
 def make_stages(
-    config: Config, sampler: LocalSampler, lessons: Sequence[Problem], problems: Sequence[Problem], group: Group
+    config: Config,
+    sampler: LocalSampler,
+    lessons: Sequence[Problem],
+    problems: Sequence[Problem],
+    group: Group,
+    rewards: Rewards,
 ) -> list[Stage]:
     taught = config.taught_steps
     return [
         TeachStage(range(1, taught + 1), sampler, lessons, config, group),
-        RewardStage(range(taught + 1, config.steps + 1), sampler, problems, config, group),
+        RewardStage(range(taught + 1, config.steps + 1), sampler, problems, config, group, rewards),
     ]
 
 
-def make_logger(config: Config, run: RunFolder | None, resumed_after: int, progress: Progress) -> Logger:
+def make_logger(
+    config: Config, run: RunFolder | None, resumed_after: int, progress: Progress, callbacks: Sequence[Callback]
+) -> Logger:
     loggers: list[Logger] = []
     if run and config.log.tensorboard:
         loggers.append(TensorBoard(run.path / "tensorboard", resumed_after))
-    return Loggers([*loggers, ProgressLogger(progress)])
+    if run and config.log.wandb:
+        loggers.append(WeightsAndBiases(run.path, config))
+    return Loggers([*loggers, ProgressLogger(progress), *[Callbacks(callbacks)] * bool(run and callbacks)])
 
 
 def make_updater(model: LoadedModel, settings: Optimizer) -> Updater:
@@ -123,7 +137,7 @@ def _teachable(lessons: Sequence[Problem], sampler: LocalSampler, config: Config
     """A solution that is cut off would teach the model not to finish."""
 
     def fits(lesson: Problem) -> bool:
-        prompt = sampler.model.chat.prompt(lesson.prompt, lesson.system)
+        prompt = sampler.model.chat.prompt(lesson.prompt, lesson.system, lesson.tools)
         reply = sampler.finisher.taught(prompt, lesson.answer, lesson.solution)
         room = sampler.model.room(len(prompt), config.sampling.max_new_tokens)
         return len(prompt) <= config.prompt.max_tokens and len(reply) <= room

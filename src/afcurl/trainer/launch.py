@@ -4,7 +4,7 @@ import errno
 import logging
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,13 +14,15 @@ from typing import Any
 
 from afcurl.core.config import Config
 from afcurl.core.distributed import ALONE, Group
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, lacking_extra
+from afcurl.grading.rewards import Rewards
 from afcurl.grading.task import Task
 from afcurl.problems.splits import Splits
 from afcurl.progress import Progress
 from afcurl.results.validation import validations_of
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import BINDING_PATHS, binding_settings, differences, with_absolute_paths
+from afcurl.trainer.loggers.callbacks import Callback
 from afcurl.trainer.schedule import stages_in_words
 from afcurl.trainer.stopping import Mark, has_stalled
 
@@ -42,14 +44,35 @@ class TrainResult:
     before: Mapping[str, Any] | None
     after: Mapping[str, Any] | None
 
+    def __fspath__(self) -> str:
+        """So that it can be given wherever a run is."""
+        return str(self.out)
 
-def train_with(config: Config, splits: Splits, run: RunFolder, progress: Progress, group: Group = ALONE) -> TrainResult:
+    def __repr__(self) -> str:
+        parts = [f"Run {str(self.out)!r}: {self.steps:,} steps"]
+        if self.before and self.after:
+            key = next(k for k in ("reward", "balanced_accuracy", "accuracy") if self.after.get(k) is not None)
+            old, new = (format(line[key], ".3g" if key == "reward" else ".1%") for line in (self.before, self.after))
+            parts.append(f"{key.replace('_', ' ')} {old} to {new} on {self.after['problems']:,} dev problems")
+        if self.adapter.parent != self.out:
+            parts.append(f"ships {self.adapter.name}")
+        return f"<{', '.join(parts)}>"
+
+
+def train_with(
+    config: Config,
+    splits: Splits,
+    run: RunFolder,
+    progress: Progress,
+    group: Group = ALONE,
+    callbacks: Sequence[Callback] = (),
+) -> TrainResult:
     _check_sense(config)
-    task, config = Task(config), with_absolute_paths(config)
+    task, rewards, config = Task(config), Rewards(config.reward), with_absolute_paths(config)
     _check_agreement(config, splits, group)
     try:
         with run.claimed(config, splits.fingerprint) if group.leads else nullcontext():
-            outcome = _train(config, task, splits, run if group.leads else None, group, progress)
+            outcome = _train(config, task, rewards, splits, run if group.leads else None, group, progress, callbacks)
     except OSError as error:
         raise AfcurlError(_unwritable(run, error)) from error
     better, *rest = group.from_leader([run.better_step() if group.leads else None, *outcome])
@@ -57,7 +80,14 @@ def train_with(config: Config, splits: Splits, run: RunFolder, progress: Progres
 
 
 def _train(
-    config: Config, task: Task, splits: Splits, run: RunFolder | None, group: Group, progress: Progress
+    config: Config,
+    task: Task,
+    rewards: Rewards,
+    splits: Splits,
+    run: RunFolder | None,
+    group: Group,
+    progress: Progress,
+    callbacks: Sequence[Callback],
 ) -> tuple[int, Mapping[str, Any] | None, Mapping[str, Any] | None]:
     """Returns the last step, and the first and last validation."""
     resumed = run.rewind() if run else None
@@ -74,7 +104,7 @@ def _train(
 
         if resumed:
             log.info("Resuming after step %d.", step)
-        run_steps(config, task, splits, run, resumed, owed, group, progress)
+        run_steps(config, task, rewards, splits, run, resumed, owed, group, progress, callbacks)
     elif run:
         run.keep_paths(config)
         log.info("%s is already finished, at step %d.", run.path, step)
@@ -127,8 +157,10 @@ def _check_agreement(config: Config, splits: Splits, group: Group) -> None:
 
 
 def _check_sense(config: Config) -> None:
-    if config.log.tensorboard and not find_spec("tensorboard"):
-        raise AfcurlError("log.tensorboard needs the tensorboard package: pip install tensorboard")
+    for extra, is_on in config.log:
+        # A folder of that name, which both write, is found as a package without a file.
+        if is_on and not ((found := find_spec(extra)) and found.origin):
+            raise lacking_extra(f"log.{extra}", extra)
     rewards, samples = config.taught_steps < config.steps, config.reward.samples
     if rewards and samples > 1 and not config.sampling.temperature:
         raise AfcurlError("At sampling.temperature 0 a group's completions are all alike. Set reward.samples=1.")

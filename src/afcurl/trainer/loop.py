@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from time import perf_counter
 
 from afcurl.core.config import Config
 from afcurl.core.distributed import Group
 from afcurl.core.types import Problem, derive_seed, labels_of
+from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
+from afcurl.results.attempts import Attempt, with_rewards
 from afcurl.results.scores import summarise
 from afcurl.results.validation import Validation
 from afcurl.rollout.attempts import Assignment, attempts_in_order
@@ -34,6 +36,7 @@ class Trainer:
     logger: Logger
     group: Group
     progress: Progress
+    rewards: Rewards
 
     def take_steps(self, after: int, state: Mapping[str, float]) -> None:
         for step in range(after + 1, self.config.steps + 1):
@@ -41,6 +44,9 @@ class Trainer:
                 log.info(
                     "Validation has stopped improving, so the run ends at step %d. A larger --steps goes on.", step - 1
                 )
+                return
+            if self.group.from_leader(self.logger.asks_to_stop):
+                self._stop_at(step - 1)
                 return
             started = perf_counter()
             stage = next(stage for stage in self.stages if step in stage.steps)
@@ -67,9 +73,19 @@ class Trainer:
         work = Assignment(f"Validating step {step}", self.dev, self.config.seed)
         with self.updater.as_shipped():
             attempts = attempts_in_order(self.sampler, work, self.progress, self.group)
+        if self.rewards:  # by one process, so that all agree even if a function draws at random
+            pairs = zip(attempts, self.dev, strict=True) if self.group.leads else ()
+            scored = self.group.from_leader([asdict(with_rewards(*pair, self.rewards)) for pair in pairs])
+            attempts = [Attempt(**fields) for fields in scored]
         scores = summarise(attempts, 1, self.sampler.sampling.max_new_tokens, labels_of(self.dev))
         validation = Validation(step, scores, attempts, next((s.name for s in self.stages if step in s.steps), None))
         self.marks.append(Mark.of(validation))
         with self.saver.uninterrupted():
             self.saver.add_validation(validation)
             self.logger.validation(validation)
+
+    def _stop_at(self, step: int) -> None:
+        """Validated, or an earlier step would be shipped however much better this one is."""
+        if self.dev and not any(mark.step == step for mark in self.marks):
+            self.validate(step)
+        log.info("A callback stopped the run after step %d. The same call resumes it.", step)

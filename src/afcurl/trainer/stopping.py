@@ -13,10 +13,13 @@ class Mark(NamedTuple):
     step: int
     score: float
     beats_guessing: bool
+    is_rate: bool = True  # a reward has no known top
 
     @classmethod
     def of(cls, validation: Validation) -> Self:
         scores = validation.scores
+        if scores.reward is not None:
+            return cls(validation.step, scores.reward, True, False)
         if on_labels := scores.on_labels:
             return cls(
                 validation.step, on_labels.balanced_accuracy, on_labels.balanced_accuracy_low > on_labels.balanced_guess
@@ -31,4 +34,5 @@ def has_stalled(marks: Sequence[Mark], settings: schema.Validation) -> bool:
         return False
     scores = [mark.score for mark in scheduled]
     since_best = len(scores) - 1 - scores.index(max(scores))
-    return since_best >= settings.patience or (len(scores) > 1 and min(scores[-2:]) >= _NOTHING_LEFT)
+    is_solved = marks[-1].is_rate and len(scores) > 1 and min(scores[-2:]) >= _NOTHING_LEFT
+    return since_best >= settings.patience or is_solved

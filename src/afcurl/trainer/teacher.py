@@ -115,7 +115,7 @@ def _replies(student: Config, teacher: Config, tries: Sequence[Try], group: Grou
     from afcurl.rollout.opening import open_chat
 
     open_chat(student)  # a mistake in its name shows now, and not after the writing
-    blind = [Try(Problem(one.prompt, "", origin=one.origin, system=one.system), draw) for one, draw in tries]
+    blind = [Try(Problem(p.prompt, origin=p.origin, system=p.system, tools=p.tools), draw) for p, draw in tries]
     sampler = _opened(teacher, [one.problem for one in blind])
     size = sum(group.gather(sampler.round_size))
     for is_first in (True, False):
@@ -146,6 +146,6 @@ def _lines(problems: Sequence[Problem]) -> Iterator[str]:
     """The shortest solution first. Rows without one come last, for the reward stage of a run on this file."""
     for one in sorted(problems, key=lambda problem: (not problem.solution, len(problem.solution))):
         golds = {"answers": [one.answer, *one.also]} if one.also and not one.choices else {"answer": one.answer}
-        more = {"solution": one.solution, "system": one.system}
+        more = {"solution": one.solution, "system": one.system, "tools": one.tools}
         record = {"question": one.prompt, **golds, **{name: text for name, text in more.items() if text}}
         yield json.dumps(record, ensure_ascii=False) + "\n"

@@ -1,9 +1,10 @@
 """From a recipe or a TOML file, and overrides, to a Config."""
 
+import json
 import reprlib
 import tomllib
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.resources import files
 from os import PathLike, fspath
@@ -15,11 +16,14 @@ from pydantic import ValidationError
 from afcurl.core.config.schema import Config
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.files import Names, as_names, read_text
+from afcurl.core.lent import term_name
 
 _RECIPES = files("afcurl.core.config") / "recipes"
 _FREE_TABLE = "prompt.template_args."  # its keys belong to the model's template
 _OPTION_KEYS = {"max_new_tokens": "sampling.max_new_tokens", "target": "columns.target", "teacher": "teacher.model"}
-_LISTS_OF_WORDS = ("columns.use", "columns.drop", "columns.names", "grader.choices")  # which need no brackets
+# Which need no brackets.
+_LISTS_OF_WORDS = ("columns.use", "columns.drop", "columns.names", "grader.choices", "lora.targets")
+_LISTS_OF_REWARDS = ("reward.function", "reward.weights")
 _MAX_BYTES, _MAX_DEPTH = 1_000_000, 8
 
 
@@ -27,11 +31,13 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as dotted keys."""
     flat: dict[str, Any] = {}
     for name, value in table.items():
-        key = prefix + name
+        key = f"{prefix}{name}"
         if key.count(".") > _MAX_DEPTH:
             raise AfcurlError(f"The setting '{key:.60}' is nested too deeply.")
         if not key.lower().startswith(_FREE_TABLE):
             key = key.strip().lower().replace("-", "_")
+        if key == "grader.json_schema" and isinstance(value, Mapping | PathLike):
+            value = fspath(value) if isinstance(value, PathLike) else json.dumps(value, default=str)
         for own, leaf in (flatten(value, key + ".") if isinstance(value, Mapping) else {key: value}).items():
             if own in flat:
                 raise AfcurlError(f"The setting '{own}' is given twice. Keep one.")
@@ -59,7 +65,20 @@ def chosen_keys(source: str | PathLike[str], settings: Mapping[str, Any]) -> set
 
 
 def override(config: Config, settings: Mapping[str, Any]) -> Config:
-    return _validate(flatten(config.model_dump()) | _checked(settings))
+    old, new = flatten(config.model_dump()), _checked(settings)
+    functions = new.get("reward.function", config.reward.function)
+    if isinstance(functions, str | list | tuple) and _terms(functions) != _terms(config.reward.function):
+        old["reward.weights"] = ()  # which were those of other functions
+    return _validate(old | new)
+
+
+def _terms(functions: str | Iterable[Any]) -> list[str]:
+    return [term_name(str(name)) for name in ([functions] if isinstance(functions, str) else functions)]
+
+
+def suggest(config: Config, values: Mapping[str, Any], chosen: Collection[str]) -> Config:
+    """Those of `values` whose keys are not `chosen`."""
+    return override(config, {key: value for key, value in values.items() if key not in chosen})
 
 
 def override_for_use(config: Config, settings: Mapping[str, Any], k: int = 1) -> Config:
@@ -90,7 +109,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
             return key, value
     if isinstance(_DEFAULTS.get(key), tuple) and raw.startswith("[") and raw.endswith("]"):
         return key, [word.strip() for word in raw[1:-1].split(",")]  # a shell took the quotes
-    if key in _LISTS_OF_WORDS:
+    if key in (*_LISTS_OF_WORDS, *_LISTS_OF_REWARDS):
         return key, [word.strip() for word in raw.split(",")]
     return key, raw
 
@@ -144,7 +163,7 @@ def _nearest(key: str) -> str:
     leaf = key.rpartition(".")[2]
     if leaf in ("lr", "learning_rate") and not key.startswith("teach"):
         return " Did you mean 'optimizer.lr'?"
-    leaf = {"r": "rank"}.get(leaf, leaf)
+    leaf = {"r": "rank", "target_modules": "targets"}.get(leaf, leaf)
     same_leaf = [known for known in _DEFAULTS if known.rpartition(".")[2] == leaf]
     if len(same_leaf) == 1:
         return f" Did you mean '{same_leaf[0]}'?"

@@ -13,12 +13,14 @@ from afcurl.core.config.values import (
     Count,
     Positive,
     Real,
+    Reals,
     Share,
     Text,
     Texts,
     Weight,
     Whole,
     as_day,
+    as_json_schema,
     known_device,
     known_encoding,
 )
@@ -108,7 +110,8 @@ class Optimizer(Section):
 
 
 class Lora(Section):
-    rank: Positive = _setting(8, "The adapter's rank, on every linear layer of the blocks.")
+    rank: Positive = _setting(8, "The adapter's rank.")
+    targets: Texts = _setting((), "The layers that it changes, such as [q_proj, v_proj]. Empty is all in the blocks.")
     alpha: Annotated[Real, Field(gt=0)] = _setting(16, "The adapter's output is scaled by alpha / rank.")
     dropout: BelowOne = _setting(0.05, "The share of the adapter's inputs that an update drops.")
 
@@ -126,6 +129,7 @@ class Validation(Section):
 
 class Log(Section):
     tensorboard: bool = _setting(False, "Also write metrics to RUN/tensorboard. Needs the tensorboard extra.")
+    wandb: bool = _setting(False, "Also send metrics and settings to Weights & Biases. Needs the wandb extra.")
 
 
 class Runtime(Section):
@@ -220,15 +224,15 @@ class Columns(Section):
 
 
 class Region(Section):
-    kind: Annotated[Literal["boxed", "delimiter", "tag", "tail", "regex", "function"], FOLDED] = _setting(
-        "boxed", "Where the answer stands: boxed, delimiter, tag, tail, regex or function."
+    kind: Annotated[Literal["boxed", "delimiter", "tag", "tail", "json", "regex", "function"], FOLDED] = _setting(
+        "boxed", "Where the answer stands: boxed, delimiter, tag, tail, json, regex or function."
     )
     delimiter: Text = _setting("Answer:", "For the kind delimiter, the text before the answer.")
     tag: Text = _setting("answer", "For the kind tag, the name of the tag around the answer.")
     tokens: Positive = _setting(16, "For the kind tail, how many last tokens are read.")
     pattern: Text = _setting("", "For the kind regex, the expression that finds the answer.")
     function: Text = _setting("", "For the kind function, FILE.py:NAME of the one that finds the answer.")
-    example: Text = _setting("", "For regex and function, a marked answer such as 'Decision = {answer};'.")
+    example: Text = _setting("", "For regex, function or json, a marked answer such as 'Decision = {answer};'.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -236,14 +240,15 @@ class Region(Section):
         for key in needs.get(self.kind, []):
             if not getattr(self, key).strip():
                 raise ValueError(f"the kind '{self.kind}' needs region.{key}")
-        if self.kind in ("regex", "function") and self.example.count("{answer}") != 1:
+        needs_example = self.kind in ("regex", "function") or (self.kind == "json" and self.example)
+        if needs_example and self.example.count("{answer}") != 1:
             raise ValueError("a rule needs region.example, a marked answer such as 'Decision = {answer};'")
         return self
 
 
 class Grading(Section):
-    kind: Annotated[Literal["auto", "math", "exact", "choice", "number", "function"], FOLDED] = _setting(
-        "auto", "How an answer is judged: auto, math, choice, exact, number or function."
+    kind: Annotated[Literal["auto", "math", "exact", "choice", "number", "json", "function"], FOLDED] = _setting(
+        "auto", "How an answer is judged: auto, math, choice, exact, number, json or function."
     )
     choices: Texts = _setting((), "The labels. Empty finds them in the golds.")
     find_labels: Annotated[Literal["words", "any"], FOLDED] = _setting(
@@ -252,6 +257,9 @@ class Grading(Section):
     relative_tolerance: Weight = _setting(1e-6, "For the kind number, the error allowed as a share of the gold.")
     absolute_tolerance: Weight = _setting(0.0, "For the kind number, the error allowed outright.")
     function: Text = _setting("", "FILE.py:NAME of your own grader.")
+    json_schema: Annotated[str, AfterValidator(as_json_schema)] = _setting(
+        "", "A JSON Schema, or its file. What breaks it is no answer."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -274,6 +282,20 @@ class Reward(Section):
     )
     standardise: bool = _setting(False, "Divide a group's advantages by their standard deviation, as GRPO does.")
     kl: Weight = _setting(0.0, "The weight of a penalty for drifting from the model that the reward stage began with.")
+    function: Texts = _setting((), "FILE.py:NAME of your own reward, or a list of them. It needs no gold or marker.")
+    weights: Reals = _setting((), "One for each function. Empty is 1 for each.")
+    with_gold: bool = _setting(False, "Add the functions to the built-in reward, and teach as without them.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.weights and len(self.weights) != len(self.function):
+            raise ValueError(f"reward.weights has {len(self.weights)} weights for {len(self.function)} functions")
+        return self
+
+    @property
+    def is_users(self) -> bool:
+        """The user's functions are all of it."""
+        return bool(self.function) and not self.with_gold
 
 
 class Config(Section):

@@ -1,10 +1,14 @@
 """The kinds of value that a setting may hold, and how each is checked."""
 
+import json
 import re
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
+
+from afcurl.core.files import read_text
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -34,6 +38,23 @@ def as_day(value: Any) -> str:
         raise ValueError("it must be a day such as 2025-01-31") from None
 
 
+def as_json_schema(given: str) -> str:
+    """A file's is read into the setting, so that a run keeps it."""
+    if not (text := given.strip()):
+        return ""
+    from jsonschema import SchemaError
+    from jsonschema.validators import validator_for
+
+    try:
+        schema = json.loads(text if text.startswith("{") else read_text(Path(text)))
+        validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"it is not a JSON Schema, as {error.message:.200}") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"it must be a JSON object ({error})") from None
+    return json.dumps(schema, ensure_ascii=False)
+
+
 def known_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise ValueError("it must be auto, cpu, mps, cuda or cuda:N")
@@ -50,3 +71,4 @@ Share = Annotated[Real, Field(ge=0, le=1)]
 BelowOne = Annotated[Real, Field(ge=0, lt=1)]
 Text = Annotated[str, AfterValidator(_as_typed)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Reals = Annotated[tuple[Real, ...], BeforeValidator(lambda value: [value] if isinstance(value, int | float) else value)]

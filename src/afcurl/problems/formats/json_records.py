@@ -1,7 +1,7 @@
 """JSON and JSON Lines."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,34 @@ class Numeral(str):
     """A JSON number, as it was written."""
 
 
+def plain(cell: Any) -> Any:
+    """With numbers as numbers."""
+    if isinstance(cell, rows.Unusable):
+        return cell.shown
+    if isinstance(cell, Mapping):
+        return {key: plain(value) for key, value in cell.items()}
+    if isinstance(cell, list):
+        return [*map(plain, cell)]
+    return json.loads(cell) if isinstance(cell, Numeral) else cell
+
+
+def as_written(row: Row) -> dict[str, Any]:
+    """Every cell under its own heading. A heading that stands twice gets a number."""
+    record: dict[str, Any] = {}
+    for place in range(max(len(row.header), len(row.cells) if row.fault else 0)):
+        heading = str(row.header[place] or "") if place < len(row.header) else ""
+        cell = row.cells[place] if place < len(row.cells) else None
+        record[f"{heading}.{place + 1}" if heading in record else heading] = plain(cell)
+    return record
+
+
 def _parse(text: str) -> Any:
     return json.loads(text, parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None, strict=False)
 
 
 def read_json(path: Path, encoding: str) -> Iterable[Row]:
     """One document or one per line, whatever the suffix."""
-    by_line = Reread(lambda: _json_lines(path, text_lines(path, encoding)))
+    by_line = Reread(lambda: json_lines(f"{path}, line", text_lines(path, encoding)))
     start = [line.lstrip("\ufeff \t") for line in islice(filter(str.strip, text_lines(path, encoding)), 2)]
     if len(start) == 2 and start[0].startswith("{") and not next(iter(by_line)).fault:
         return by_line
@@ -52,13 +73,14 @@ def _tables_in(document: dict[str, Any]) -> list[list[Any]]:
     """The lists of records that an object wraps. A list of chat messages or of options is a field, not a table."""
     lists = [value for value in document.values() if isinstance(value, list) and value]
     lists = [value for value in lists if isinstance(value[0], dict) and not {"role", "from"} & value[0].keys()]
-    return [value for value in lists if not any(value is document.get(name) for name in ("choices", "options"))]
+    fields = ("choices", "options", "tools", "tool_calls", "answer")
+    return [value for value in lists if not any(value is document.get(name) for name in fields)]
 
 
-def _json_lines(path: Path, lines: Iterable[str]) -> Iterator[Row]:
+def json_lines(place: str, lines: Iterable[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if line := line.strip().lstrip("\ufeff").removesuffix(","):
-            origin = f"{path}, line {number}"
+            origin = f"{place} {number}"
             try:
                 yield rows.record(origin, _parse(line))
             except (json.JSONDecodeError, RecursionError) as error:

@@ -33,9 +33,18 @@ def arrow_rows(source: str, schema: Any, batches: Iterable[Any], columns: Column
     size = number = 0
     for batch in batches:
         rows.check_size(f"{source}, unpacked,", size := size + batch.nbytes)
+        nested = [field.name for field in batch.schema if field.type.num_fields]
         for item in batch.to_pylist():
+            item |= {column: without_padding(item[column]) for column in nested}
             named = {column: _named(item[column], own) for column, own in names.items() if column in item}
             yield rows.record(f"{source}, row {(number := number + 1)}", item | named)
+
+
+def without_padding(value: Any) -> Any:
+    """Arrow gives every object in a column the keys of all, such as another function's arguments, with nulls."""
+    if isinstance(value, dict):
+        return {key: without_padding(own) for key, own in value.items() if own is not None}
+    return [*map(without_padding, value)] if isinstance(value, list) else value
 
 
 def _label_names(schema: Any) -> dict[str, list[str]]:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
+from afcurl.core.lent import lent
 from afcurl.problems.formats import rows
 from afcurl.problems.formats.delimited import read_delimited
+from afcurl.problems.formats.in_memory import InMemory
 from afcurl.problems.formats.json_records import read_json
 from afcurl.problems.formats.parquet import read_parquet
 from afcurl.problems.formats.rows import Row, Wanted
@@ -23,6 +25,15 @@ READERS: dict[tuple[str, ...], Reader] = {
 }
 _PLAIN = tuple(suffix for suffixes in READERS for suffix in suffixes)
 SUFFIXES = (*_PLAIN, *(suffix + PACKED for suffix in _PLAIN if not suffix.startswith((".xls", ".parquet"))))
+
+
+def read_named(name: str, wanted: Wanted, columns: Columns) -> Iterable[Row]:
+    """Rows in memory, or a file's."""
+    if isinstance(given := lent().get(name), InMemory):
+        return given.rows(name)
+    if not Path(name).is_file():
+        raise AfcurlError(f"There is no file {name}.")
+    return read_file(Path(name), wanted, columns)
 
 
 def read_file(path: Path, wanted: Wanted, columns: Columns) -> Iterable[Row]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.core.config.schema import Columns
-from afcurl.core.errors import AfcurlError, first_line
+from afcurl.core.errors import AfcurlError, first_line, lacking_extra
 from afcurl.problems.formats import rows
 from afcurl.problems.formats.rows import Row, Unusable, Wanted
 
@@ -18,7 +18,7 @@ def read_workbook(path: Path, wanted: Wanted, columns: Columns) -> list[Row]:
     try:
         import openpyxl
     except ImportError as error:
-        raise AfcurlError(f"Reading {path} needs openpyxl: pip install openpyxl") from error
+        raise lacking_extra(f"Reading {path}", "xlsx") from error
     try:
         with zipfile.ZipFile(path) as archive:
             rows.check_size(f"{path}, unpacked,", sum(member.file_size for member in archive.infolist()))

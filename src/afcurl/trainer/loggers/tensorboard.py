@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.results.validation import Validation
-from afcurl.trainer.loggers.logger import Logger
+from afcurl.trainer.loggers.logger import Logger, scalars
 
 
 class TensorBoard(Logger):
@@ -25,6 +25,5 @@ class TensorBoard(Logger):
         self._writer.close()
 
     def _write(self, group: str, figures: Mapping[str, Any]) -> None:
-        for name, value in figures.items():
-            if name != "step" and isinstance(value, int | float):
-                self._writer.add_scalar(f"{group}/{name}", value, figures["step"])
+        for name, value in scalars(group, figures).items():
+            self._writer.add_scalar(name, value, figures["step"])

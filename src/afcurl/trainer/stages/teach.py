@@ -1,4 +1,4 @@
-"""The stage that shows labels or worked solutions. With every weight and advantage 1, Eq. 7 is the cross-entropy."""
+"""The stage that shows golds or worked solutions. With every weight and advantage 1, Eq. 7 is the cross-entropy."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -51,7 +51,7 @@ def least_seconds(machine: Machine, policy: Policy, samples: Sequence[Sample]) -
 
 
 def _layers(policy: Policy) -> list[LoraLinear]:
-    return list(policy.adapter.layers.values())
+    return policy.adapter.every_layer
 
 
 def _block_bytes(policy: Policy) -> int:

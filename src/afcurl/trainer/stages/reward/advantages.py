@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from afcurl.core.config.schema import Baseline, Curriculum
 from afcurl.grading.labels import label_of
+from afcurl.grading.rewards import Rewards
 from afcurl.trainer import objective
 from afcurl.trainer.objective import Terms
 from afcurl.trainer.stages.reward.rollouts import Rollout
@@ -28,6 +29,15 @@ def rewarded(rollout: Rollout, mix: Terms, cap: int, strict: bool) -> Rollout:
     length = objective.length_reward(completion.length, cap, completion.finished)
     terms = Terms(float(grade.correct), float(grade.boxed), length)
     return replace(rollout, terms=terms, reward=objective.reward(terms, mix) + sum(grade.terms.values()))
+
+
+def with_users_terms(rollout: Rollout, rewards: Rewards, strict: bool) -> Rollout:
+    """Alone they are never withheld, as nothing would then be more than a negative reward."""
+    if rewards.are_whole:
+        return replace(rollout, reward=rewards.total(rollout.scored), is_users=True)
+    if not rewards or (strict and not rollout.grade.valid):
+        return rollout
+    return replace(rollout, reward=rollout.reward + rewards.total(rollout.scored))
 
 
 def advantages_of(rollouts: Sequence[Rollout], settings: Baseline, average: float) -> list[float]:

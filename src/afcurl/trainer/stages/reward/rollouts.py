@@ -1,7 +1,7 @@
 """A completion with its grade and reward: as it is logged, and as it passes between processes."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -21,6 +21,8 @@ class Rollout:
     grade: Grade
     terms: Terms = Terms(0.0, 0.0, 0.0)  # noqa: RUF009 (immutable)
     reward: float = 0.0
+    scored: Mapping[str, float] = field(default_factory=dict)  # by the user's reward functions
+    is_users: bool = False  # those are the whole reward
 
     @property
     def guided(self) -> bool:
@@ -29,7 +31,8 @@ class Rollout:
     def record(self, step: int, advantage: float) -> dict[str, Any]:
         ours = self.terms._asdict()
         users = {f"grader.{name}" if name in ours else name: value for name, value in self.grade.terms.items()}
-        return {
+        scored = {f"reward.{name}" if name in ours | users else name: value for name, value in self.scored.items()}
+        record = {
             "step": step,
             "prompt": self.problem.asked,
             "answer": self.problem.answer,
@@ -41,14 +44,15 @@ class Rollout:
             "boxed": self.grade.boxed,
             "correct": self.grade.correct,
             "valid": self.grade.valid,
-            "terms": {**users, **ours},
+            "terms": dict(self.scored) if self.is_users else {**users, **ours, **scored},
             "reward": self.reward,
             "advantage": advantage,
         }
+        return record if self.problem.answer else record | dict.fromkeys(("answer", "boxed", "correct"))
 
 
-def metrics_of(rollouts: Sequence[Rollout]) -> dict[str, float]:
-    return {
+def metrics_of(rollouts: Sequence[Rollout]) -> dict[str, Any]:
+    metrics: dict[str, Any] = {
         "reward": fmean(rollout.reward for rollout in rollouts),
         "accuracy": fmean(rollout.own_grade.correct for rollout in rollouts),
         "boxed_rate": fmean(rollout.own_grade.boxed for rollout in rollouts),
@@ -57,6 +61,9 @@ def metrics_of(rollouts: Sequence[Rollout]) -> dict[str, float]:
         "entropy": fmean(rollout.own.entropy for rollout in rollouts),
         "tokens": sum(rollout.own.length for rollout in rollouts),
     }
+    if names := rollouts[0].scored:
+        metrics["terms"] = {name: fmean(rollout.scored[name] for rollout in rollouts) for name in names}
+    return metrics if rollouts[0].problem.answer else metrics | {"accuracy": None, "boxed_rate": None}
 
 
 def of_every_process(own: Sequence[Rollout], problems: Sequence[Problem], group: Group) -> list[Rollout]:
@@ -71,12 +78,12 @@ def of_every_process(own: Sequence[Rollout], problems: Sequence[Problem], group:
 
 def _as_message(rollout: Rollout) -> list[Any]:
     pairs = [(rollout.own, rollout.own_grade), (rollout.completion, rollout.grade)][: 1 + rollout.guided]
-    return [(c.text, c.finished, c.length, c.entropy, asdict(grade)) for c, grade in pairs]
+    return [rollout.scored, *((c.text, c.finished, c.length, c.entropy, asdict(grade)) for c, grade in pairs)]
 
 
 def _from_message(problem: Problem, message: Sequence[Any]) -> Rollout:
     pairs = [
         (Completion(text, finished, entropy=entropy, counted=length), Grade(**grade))
-        for text, finished, length, entropy, grade in message
+        for text, finished, length, entropy, grade in message[1:]
     ]
-    return Rollout(problem, *pairs[0], *pairs[-1])
+    return Rollout(problem, *pairs[0], *pairs[-1], scored=message[0])

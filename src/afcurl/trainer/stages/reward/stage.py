@@ -8,11 +8,12 @@ from random import Random
 from afcurl.core.config import Config
 from afcurl.core.distributed import ALONE, Group
 from afcurl.core.types import Batch, Problem, Sample, derive_seed
+from afcurl.grading.rewards import Rewards
 from afcurl.problems.order import batch_at
 from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.sampler import graded
 from afcurl.trainer import objective
-from afcurl.trainer.stages.reward.advantages import advantages_of, mix_at, phase_at, rewarded
+from afcurl.trainer.stages.reward.advantages import advantages_of, mix_at, phase_at, rewarded, with_users_terms
 from afcurl.trainer.stages.reward.rollouts import Rollout, metrics_of, of_every_process
 from afcurl.trainer.stages.reward.watch import Watch
 from afcurl.trainer.stages.stage import Collected, Stage
@@ -24,10 +25,17 @@ class RewardStage(Stage):
     name = "reward"
 
     def __init__(
-        self, steps: range, sampler: LocalSampler, problems: Sequence[Problem], config: Config, group: Group = ALONE
+        self,
+        steps: range,
+        sampler: LocalSampler,
+        problems: Sequence[Problem],
+        config: Config,
+        group: Group = ALONE,
+        rewards: Rewards | None = None,
     ) -> None:
         self.steps, self.first_state = steps, {"baseline": config.baseline.start}
         self._sampler, self._problems, self._config, self._group = sampler, problems, config, group
+        self._rewards = rewards or Rewards(config.reward)
         self._watch = Watch(config.batch_size * config.reward.samples, is_taught=steps.start > 1)
 
     def problems_at(self, step: int) -> Sequence[Problem]:
@@ -59,7 +67,7 @@ class RewardStage(Stage):
         """The whole job's. This process samples its own share, from the random streams that one alone would use."""
         config, share = self._config, self._group.own(problems)
         seeds = self._group.own([derive_seed(config.seed, step, one.asked, n) for n, one in enumerate(problems)])
-        is_guided = self._own(step) <= config.guide.steps
+        is_guided = self._own(step) <= config.guide.steps and not config.reward.is_users
         with self._sampler.keeping() if is_guided else nullcontext():
             sampled = {
                 n: Rollout(share[n], own, grade, own, grade) for n, own, grade in graded(self._sampler, share, seeds)
@@ -68,8 +76,9 @@ class RewardStage(Stage):
             if is_guided:
                 rollouts = self._guided(rollouts, seeds)
         mix, cap = mix_at(self._own(step), config.curriculum), config.sampling.max_new_tokens
-        everyone = of_every_process(rollouts, problems, self._group)
-        return [rewarded(rollout, mix, cap, config.reward.strict) for rollout in everyone]
+        scored = [replace(one, scored=self._rewards.terms(one.problem, one.completion.text)) for one in rollouts]
+        everyone, strict = of_every_process(scored, problems, self._group), config.reward.strict
+        return [with_users_terms(rewarded(one, mix, cap, strict), self._rewards, strict) for one in everyone]
 
     def as_sample(self, rollout: Rollout, advantage: float) -> Sample:
         completion, focus, offset = rollout.completion, self._config.focus, rollout.grade.answer_start

@@ -34,6 +34,8 @@ class Watch:
     def _findings(self, rollouts: Sequence[Rollout], mix: Terms) -> dict[str, str]:
         if not any(rollout.completion.finished for rollout in rollouts):
             return {"cut": "every completion was cut off. Raise --max-new-tokens, or ask for a shorter answer."}
+        if rollouts[0].is_users:
+            return _of_users_reward(rollouts)
         if not any(rollout.terms.format for rollout in rollouts):
             return {
                 "format": "no completion gave a valid marked answer, so that reward has not varied. Turn on the guided "
@@ -62,3 +64,17 @@ class Watch:
             )
             return {"flat": f"the reward has not varied, so there is nothing to learn from. {remedy}"}
         return {}
+
+
+def _of_users_reward(rollouts: Sequence[Rollout]) -> dict[str, str]:
+    if len({fold(one.completion.text) for one in rollouts}) == 1 < len({one.problem.asked for one in rollouts}):
+        return {
+            "collapse": f"every completion was {rollouts[0].completion.text!r:.40}. Reward what depends on the "
+            "question, or set reward.kl."
+        }
+    if len({rollout.reward for rollout in rollouts}) == 1:
+        return {
+            "flat": f"every reward was {rollouts[0].reward:g}, so there is nothing to learn from. If that is not the "
+            "best, give a part of the reward for coming close."
+        }
+    return {}

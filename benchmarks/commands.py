@@ -1,0 +1,65 @@
+"""Function calls with `default` and no setting, on phrasings that training never sees.
+
+    python benchmarks/commands.py --seeds 42 43 44
+
+A line of JSON gives each run on `commands:test`, and then its GGUF file as llama-server serves it.
+"""
+
+import argparse
+import json
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import perf_counter, process_time, sleep
+
+import httpx2
+
+import afcurl
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SHOWN = ("problems", "accuracy", "accuracy_low", "accuracy_high", "boxed_rate")
+
+
+@contextmanager
+def served(file):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["llama-server", "-m", file, "--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-np", "4"]
+    with file.with_suffix(".log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+        try:
+            while server.poll() is None:
+                with suppress(httpx2.TransportError):
+                    if httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).status_code == 200:
+                        break
+                sleep(0.2)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def measure(seed, args):
+    started, used = perf_counter(), process_time()
+    run = afcurl.train(model=MODEL, data="commands", dev="commands:dev", seed=seed, out=args.out / str(seed))
+    times = {"minutes": (perf_counter() - started) / 60, "processor minutes": (process_time() - used) / 60}
+    (result,) = afcurl.evaluate(run, "commands:test", base=False)
+    yield {"seed": seed, "step": result["step"], **times} | {key: result[key] for key in SHOWN}
+    if not (file := args.out / f"{seed}.gguf").exists():
+        afcurl.export(run, format="gguf", precision="q8_0", out=file)
+    with served(file) as address:
+        (result,) = afcurl.evaluate(address, "commands:test", recipe=run.out / "config.toml", out=args.out / "served")
+    yield {"seed": seed, "file": file.name} | {key: result[key] for key in SHOWN}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[42])
+    parser.add_argument("--out", type=Path, default=Path("runs/commands"))
+    args = parser.parse_args()
+    for seed in args.seeds:
+        for figures in measure(seed, args):
+            print(json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
