@@ -53,8 +53,9 @@ def test_progress_shows_on_standard_error_unless_it_is_turned_off(model_folder, 
     out, err = capsys.readouterr()
     assert not out and "Training: 6/6" in err and "Stages: teach" in err and "Before training" in err
     assert not log.handlers and log.level == logging.NOTSET
-    train(model_folder, "quiet", progress=False)
-    assert "Training" not in "".join(capsys.readouterr())
+    monkeypatch.setattr("transformers.utils.logging._tqdm_active", True)  # which a command may have turned off
+    afcurl.export(train(model_folder, "quiet", progress=False), format="merged", out="merged")
+    assert capsys.readouterr() == ("", "")
 
 
 def test_results_have_short_reprs(model_folder):

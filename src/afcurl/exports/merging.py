@@ -15,7 +15,7 @@ from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from afcurl.exports.templates import portable_template
-from afcurl.policy.loading import load_model
+from afcurl.policy.loading import load_model, without_bars
 from afcurl.rollout.opening import open_chat
 
 log = logging.getLogger(__name__)
@@ -87,6 +87,7 @@ def write_merged(folder: Path, config: Config, adapter: Mapping[str, bytes], pre
         pad_token_id=chat.end_id,
         **(drawing if sampling.temperature else {}),
     )
-    model.save_pretrained(folder)
+    with without_bars():
+        model.save_pretrained(folder)
     chat.tokenizer.chat_template = portable_template(chat)
     chat.tokenizer.save_pretrained(folder)

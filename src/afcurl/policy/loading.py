@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +20,7 @@ from transformers import (
     AutoTokenizer,
     GenerationConfig,
 )
+from transformers.utils.logging import set_tqdm_hook
 
 from afcurl.core.errors import AfcurlError, first_line
 from afcurl.policy.chat import Chat
@@ -61,7 +62,8 @@ def load_model(name: str, trust_remote_code: bool) -> Any:
     """
     kind = _class_for(_load(AutoConfig, name, trust_remote_code))
     options = {"dtype": "auto", "output_loading_info": True, "ignore_mismatched_sizes": True}
-    model, found = _load(kind, name, trust_remote_code, **options)
+    with without_bars():
+        model, found = _load(kind, name, trust_remote_code, **options)
     unread, weights = other_senses(model), dict(model.named_parameters())
     invented = [*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])]
     if lacking := sorted(key for key in invented if id(weights.get(key)) not in unread):
@@ -71,6 +73,16 @@ def load_model(name: str, trust_remote_code: bool) -> Any:
         )
     model.generation_config = GenerationConfig()
     return model.eval().requires_grad_(False)
+
+
+@contextmanager
+def without_bars() -> Iterator[None]:
+    """Those of transformers, which a caller's progress=False would not reach. A download keeps its own."""
+    before = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)
 
 
 def _class_for(config: Any) -> Any:
