@@ -1,8 +1,8 @@
 """Function calls with `default` and no setting, on phrasings that training never sees.
 
-    python benchmarks/commands.py --seeds 42 43 44
+    python benchmarks/commands.py --seeds 42 43 44 --served 200
 
-A line of JSON gives each run on `commands:test`, and then its GGUF file as llama-server serves it.
+A line of JSON gives each run on `commands:test`. The next sets it beside its GGUF file, as llama-server serves that.
 """
 
 import argparse
@@ -47,13 +47,16 @@ def measure(seed, args):
     if not (file := args.out / f"{seed}.gguf").exists():
         afcurl.export(run, format="gguf", precision="q8_0", out=file)
     with served(file) as address:
-        (result,) = afcurl.evaluate(address, "commands:test", recipe=run.out / "config.toml", out=args.out / "served")
-    yield {"seed": seed, "file": file.name} | {key: result[key] for key in SHOWN}
+        options = {"recipe": run.out / "config.toml", "out": args.out / "served", "limit": args.served}
+        (result,) = afcurl.evaluate(address, "commands:test", **options)
+    (here,) = afcurl.evaluate(run, "commands:test", base=False, limit=args.served)
+    yield {"seed": seed, "file": file.name, "run": here["accuracy"]} | {key: result[key] for key in SHOWN}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, nargs="+", default=[42])
+    parser.add_argument("--served", type=int, help="ask the server only this many problems")
     parser.add_argument("--out", type=Path, default=Path("runs/commands"))
     args = parser.parse_args()
     for seed in args.seeds:
