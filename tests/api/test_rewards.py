@@ -184,3 +184,13 @@ def test_one_text_for_every_question_is_no_success():
     assert "one answer to everything, 'I do not know'" in headline(
         compare(attempts("I do not know", 1.0), attempts("{}", 0.0))
     )
+
+
+def test_a_pasted_file_without_golds_gives_the_rows_of_a_clean_one():
+    Path("mine.py").write_text(SOURCE)
+    Path("a.csv").write_text("```csv\nPrompt ,Letter \nPump 1?,a\nPump 2?,e\n```\n")
+    problems = afcurl.data("a.csv", settings={"reward.function": "mine.py:letters"}).problems
+    assert [json.loads(problem.row) for problem in problems] == [
+        {"Prompt": "Pump 1?", "Letter": "a"},
+        {"Prompt": "Pump 2?", "Letter": "e"},
+    ]

@@ -192,3 +192,8 @@ def test_no_split_of_commands_has_a_phrasing_of_another():
             assert any(
                 one.format_map(call["arguments"]) in problem.prompt for one in commands.phrasings(function, split)
             )
+
+
+def test_an_accent_is_the_same_however_it_is_stored():
+    gold = '{"cafe\u0301": ["cafe\u0301"]}'
+    assert grade('{"café": ["caf\\u00e9"]}', gold).correct and not grade('{"café": ["cafe"]}', gold).correct

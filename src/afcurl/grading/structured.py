@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -83,13 +84,22 @@ def _value(answer: str) -> Any:
     """Equal where the values are: 1 is 1.0, and is not true. None if it is not JSON."""
     try:
         hooks: dict[str, Any] = {"parse_int": _number, "parse_float": _number, "parse_constant": _refuse}
-        return _whole(json.loads(f"[{answer}]", object_pairs_hook=_object, **hooks)) if answer else None
+        return _composed(_whole(json.loads(f"[{answer}]", object_pairs_hook=_object, **hooks))) if answer else None
     except _UNREADABLE:
         return None
 
 
 def _whole(values: list[Any]) -> Any:
     return values[0] if len(values) == 1 else values
+
+
+def _composed(value: Any) -> Any:
+    """A letter and its accent may be stored apart, as macOS does."""
+    if isinstance(value, dict):
+        return {_composed(key): _composed(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return [*map(_composed, value)]
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
 def _number(text: str) -> tuple[Decimal]:

@@ -1,6 +1,5 @@
 """A file of completions with their golds, which are understood as those of any data set."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem
 from afcurl.problems.dataset import LABEL_COLUMNS
 from afcurl.problems.fields import BadRow, as_text
-from afcurl.problems.formats.json_records import as_written
+from afcurl.problems.formats.json_records import for_a_function
 from afcurl.problems.formats.readers import read_named
 from afcurl.problems.formats.rows import Row, fold_name
 from afcurl.problems.layouts import Layout
@@ -68,5 +67,5 @@ def _made(row: Row, layouts: Sequence[Layout], for_rewards: bool) -> Made:
     except BadRow as reason:
         return Made(row.origin, None, str(reason))
     question = next((q for name in ("prompt", "question", "problem") if isinstance(q := row.values.get(name), str)), "")
-    whole = json.dumps(as_written(row), default=str) if for_rewards else ""
+    whole = for_a_function(row) if for_rewards else ""
     return Made(row.origin, replace(problem, prompt=question, row=whole), text)

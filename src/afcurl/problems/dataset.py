@@ -1,6 +1,5 @@
 """A data set, and how rows become one."""
 
-import json
 import logging
 from array import array
 from collections import Counter
@@ -16,7 +15,7 @@ from afcurl.core.packing import held, only
 from afcurl.core.types import Problem, question_key
 from afcurl.grading.kinds import kind_of_all
 from afcurl.problems.fields import BadRow, system_in
-from afcurl.problems.formats.json_records import as_written
+from afcurl.problems.formats.json_records import for_a_function
 from afcurl.problems.formats.rows import Row, fold_name
 from afcurl.problems.layouts import Layout, find_layout, unknown_layout
 from afcurl.problems.options import option_columns
@@ -163,7 +162,7 @@ def _problems(
             skipped.append(f"{row.origin}: {reason}")
             continue
         if keeps_rows:
-            problem = replace(problem, row=json.dumps(as_written(row), default=str))
+            problem = replace(problem, row=for_a_function(row))
         if columns.target:
             whole_rows.append(hash(repr(row.cells)))
         yield replace(problem, answer=_named(problem.answer, columns.names)) if columns.names else problem

@@ -37,6 +37,11 @@ def as_written(row: Row) -> dict[str, Any]:
     return record
 
 
+def for_a_function(row: Row) -> str:
+    """As JSON. Nobody sees the spaces around a heading, so no function asks for them."""
+    return json.dumps({heading.strip(): cell for heading, cell in as_written(row).items()}, default=str)
+
+
 def _parse(text: str) -> Any:
     return json.loads(text, parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None, strict=False)
 

@@ -122,7 +122,7 @@ def _named(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted) -> Iterat
             raise AfcurlError(f"{origin} has two columns named '{name}'. Rename one.")
     is_numbered = names == numbered_header([names])
     for origin, cells in lines:
-        if all(map(_is_empty, cells)):
+        if all(map(_is_empty, cells)) or (len(cells) == 1 and cells[0] == "```"):  # as pasted from a chat
             continue
         if cells[0] == header[0] and not is_numbered and _names(cells)[: len(names)] == names:
             continue
