@@ -186,6 +186,15 @@ def test_one_text_for_every_question_is_no_success():
     )
 
 
+def test_a_term_that_was_given_up_is_named_in_the_headline():
+    def attempts(five, topic):
+        fields = {"terms": {"five": five, "topic": topic}, "reward": 2 * five + topic}
+        return [[Attempt(f"{n}?", "", str(n), 5, True, None, *[False] * 3, **fields)] for n in range(20)]
+
+    assert headline(compare(attempts(1, 0), attempts(0, 1))) == "Better than its base by your reward. Its topic fell."
+    assert headline(compare(attempts(1, 1), attempts(0, 1))) == "Better than its base by your reward."
+
+
 def test_a_pasted_file_without_golds_gives_the_rows_of_a_clean_one():
     Path("mine.py").write_text(SOURCE)
     Path("a.csv").write_text("```csv\nPrompt ,Letter \nPump 1?,a\nPump 2?,e\n```\n")

@@ -13,7 +13,10 @@ def headline(comparison: Comparison, classical: Classical | None = None) -> str:
         return one_answer(comparison.only_answer)
     if comparison.reward_change:
         loss = ", and it lost skill on the golds" * bool(comparison.has_golds and comparison.lost_skill)
-        return f"{_OPENINGS.get(verdict, 'Not distinguishable from its base')} by your reward{loss}."
+        # A sum can rise because one of its terms was given up.
+        fallen = [name for name, change in comparison.term_changes.items() if change["high"] < 0]
+        given_up = f" Its {' and '.join(fallen)} fell." * bool(fallen and verdict == "better")
+        return f"{_OPENINGS.get(verdict, 'Not distinguishable from its base')} by your reward{loss}.{given_up}"
     if comparison.lost_skill:
         lesson = "it learned the format and lost skill" if learned == "format" else "it lost skill"
     elif learned == "nothing shown":
