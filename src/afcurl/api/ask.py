@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from afcurl.api.calling import verb
 from afcurl.api.given import data_name
 from afcurl.core.config import override, with_options
+from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
 from afcurl.core.lent import lending
 from afcurl.core.types import Problem
@@ -79,22 +80,23 @@ def ask(
     given: Any = [question] if is_one else question
     if hasattr(given, "columns") or hasattr(given, "features") or not isinstance(given, Iterable):
         given = InMemory("question", given).records
-    problems = (_as_problem(one, folder, settings or {}) for one in given)
+    labels, tools = tuple(folder.labels()), folder.tools()
+    columns = override(folder.config_for_use(), settings or {}).columns
+    problems = (_as_problem(one, columns, labels, tools) for one in given)
     first = next(problems) if is_one else None
     decider = open_decider(folder, checkpoint, with_options(settings, max_new_tokens=max_new_tokens), None)
     return _reply(decider, first, on_text) if first else (_reply(decider, one, on_text) for one in problems)
 
 
-def _as_problem(question: Any, folder: RunFolder, settings: Mapping[str, Any]) -> Problem:
-    labels, given = tuple(folder.labels()), Problem(question) if isinstance(question, str) else question
+def _as_problem(question: Any, columns: Columns, labels: tuple[str, ...], usual_tools: str) -> Problem:
+    given = Problem(question) if isinstance(question, str) else question
     if not isinstance(given, Problem):
         with lending():  # its own, as replies to several are made after `ask` has returned
-            columns = override(folder.config_for_use(), settings).columns
             _, read = read_questions(data_name("question", [question]), columns, labels, "")
         given = read.get(0, Problem(""))
     _check(given.prompt)
     try:
-        tools = tools_in(given.tools) or folder.tools()
+        tools = tools_in(given.tools) or usual_tools
     except BadRow as reason:
         raise AfcurlError(f"The question cannot be asked: {reason}.") from None
     return Problem(given.prompt.strip(), "", labels, "the question", system=given.system, tools=tools)

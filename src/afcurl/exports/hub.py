@@ -26,16 +26,12 @@ class Repository:
         """In one commit. A folder stands for its files, and a lone card becomes the front page."""
         from huggingface_hub import CommitOperationAdd
 
-        files = {
-            file.relative_to(path).as_posix()
-            if path.is_dir()
-            else "README.md"
-            if path.suffix == ".md"
-            else path.name: file
-            for path in paths
-            for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
-            if file.is_file()
-        }
+        files: dict[str, Path] = {}
+        for path in paths:
+            if path.is_dir():
+                files |= {one.relative_to(path).as_posix(): one for one in sorted(path.rglob("*")) if one.is_file()}
+            else:
+                files["README.md" if path.suffix == ".md" else path.name] = path
         with self._reaching():
             additions = [CommitOperationAdd(name, file) for name, file in files.items()]
             self._api.create_commit(self._name, additions, commit_message=message)

@@ -71,7 +71,7 @@ class Task:
             return self.grader(problem).judge(answer, problem, text).correct
 
     def _final(self, closed: Sequence[Span], text: str) -> list[str]:
-        """The parts of the answer. None if there is none, or if it breaks the schema."""
+        """The parts of the answer. Empty if there is none, or if it breaks the schema."""
         parts = _last_listed(closed, text) if closed else []
         parts = parts if self.region.is_json else [*dict.fromkeys(parts)]  # a call that is made twice acts twice
         return [] if parts and self._schema and self._schema.fault(", ".join(parts)) else parts

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _LOCK = "run.lock"
+SCORE_KEYS = ("reward", "balanced_accuracy", "accuracy")  # a validation is judged by the first that it has
 
 
 class RunFolder:
@@ -224,9 +225,8 @@ class RunFolder:
 
     def best_step(self) -> int | None:
         """The step with the highest validation accuracy, balanced on labels, or reward. Of equals, the last."""
-        keys = ("reward", "balanced_accuracy", "accuracy")
         scores = [
-            (next((one[key] for key in keys if one.get(key) is not None), 0.0), one["step"])
+            (next((one[key] for key in SCORE_KEYS if one.get(key) is not None), 0.0), one["step"])
             for one in self.records("validation")
         ]
         return max(scores)[1] if scores else None

@@ -20,7 +20,7 @@ from afcurl.grading.task import Task
 from afcurl.problems.splits import Splits
 from afcurl.progress import Progress
 from afcurl.results.validation import validations_of
-from afcurl.runs.folder import RunFolder
+from afcurl.runs.folder import SCORE_KEYS, RunFolder
 from afcurl.runs.settings import BINDING_PATHS, binding_settings, differences, with_absolute_paths
 from afcurl.trainer.loggers.callbacks import Callback
 from afcurl.trainer.schedule import stages_in_words
@@ -51,7 +51,7 @@ class TrainResult:
     def __repr__(self) -> str:
         parts = [f"Run {str(self.out)!r}: {self.steps:,} steps"]
         if self.before and self.after:
-            key = next(k for k in ("reward", "balanced_accuracy", "accuracy") if self.after.get(k) is not None)
+            key = next(k for k in SCORE_KEYS if self.after.get(k) is not None)
             old, new = (format(line[key], ".3g" if key == "reward" else ".1%") for line in (self.before, self.after))
             parts.append(f"{key.replace('_', ' ')} {old} to {new} on {self.after['problems']:,} dev problems")
         if self.adapter.parent != self.out:

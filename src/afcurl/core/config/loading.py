@@ -21,9 +21,10 @@ from afcurl.core.lent import term_name
 _RECIPES = files("afcurl.core.config") / "recipes"
 _FREE_TABLE = "prompt.template_args."  # its keys belong to the model's template
 _OPTION_KEYS = {"max_new_tokens": "sampling.max_new_tokens", "target": "columns.target", "teacher": "teacher.model"}
-# Which need no brackets.
-_LISTS_OF_WORDS = ("columns.use", "columns.drop", "columns.names", "grader.choices", "lora.targets")
-_LISTS_OF_REWARDS = ("reward.function", "reward.weights")
+_LISTS_OF_WORDS = (  # which need no brackets
+    *("columns.use", "columns.drop", "columns.names", "grader.choices"),
+    *("lora.targets", "reward.function", "reward.weights"),
+)
 _MAX_BYTES, _MAX_DEPTH = 1_000_000, 8
 
 
@@ -109,7 +110,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
             return key, value
     if isinstance(_DEFAULTS.get(key), tuple) and raw.startswith("[") and raw.endswith("]"):
         return key, [word.strip() for word in raw[1:-1].split(",")]  # a shell took the quotes
-    if key in (*_LISTS_OF_WORDS, *_LISTS_OF_REWARDS):
+    if key in _LISTS_OF_WORDS:
         return key, [word.strip() for word in raw.split(",")]
     return key, raw
 
