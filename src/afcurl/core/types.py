@@ -65,7 +65,7 @@ class Completion:
     entropy: float = 0.0  # mean over the drawn tokens, in nats
     tail_start: int | None = None  # where the last `region.tokens` tokens begin in the text
     option_logits: tuple[Sequence[float], ...] = ()  # for each token, where its request had options
-    thinking: bool = False  # it stopped before it closed its thinking
+    starts_in_thought: bool = False  # its prompt has opened a thought
     counted: int = 0  # its number of tokens, where a server or another process holds the tokens themselves
 
     @property

@@ -8,7 +8,7 @@ from afcurl.core.config import Config, override
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.grading.task import Task
 
-_PAPERS_ARMS = {
+PAPERS_ARMS = {
     "plain": {"focus.enabled": False, "curriculum.enabled": False},
     "answer-only": {"focus.enabled": True, "curriculum.enabled": False},
     "curriculum-only": {"focus.enabled": False, "curriculum.enabled": True},
@@ -19,13 +19,13 @@ _SHARED = ("model", "init", "data", "dev", "columns", "grader", "seed", "validat
 
 
 def arms_of(config: Config, own: Mapping[str, Mapping[str, Any]], only: Sequence[str] | None) -> dict[str, Config]:
-    taken = {"base", "completions", *_PAPERS_ARMS}
+    taken = {"base", "completions", *PAPERS_ARMS}
     for name in own:
         if not re.fullmatch(r"\w[\w-]{0,60}", name) or name.lower() in taken:
             raise AfcurlError(f"An arm cannot be called '{name}'. Use a new name of letters, digits, - and _.")
         taken.add(name.lower())
     offered = {"grpo": _grpo(config)} if only else {}
-    arms = {name: override(config, changes) for name, changes in {**_PAPERS_ARMS, **offered, **own}.items()}
+    arms = {name: override(config, changes) for name, changes in {**PAPERS_ARMS, **offered, **own}.items()}
     for name in only or ():
         if name not in arms:
             raise AfcurlError(f"There is no arm '{name}'. There are {', '.join(arms)}.{did_you_mean(name, arms)}")
@@ -44,4 +44,4 @@ def _grpo(config: Config) -> dict[str, Any]:
     problems = config.batch_size if taught else max(1, in_step // _GROUP)
     steps = taught + max(1, round((config.steps - taught) * in_step / (problems * _GROUP)))
     sizes = {"batch_size": problems, "steps": steps, "reward.samples": _GROUP, "reward.standardise": True}
-    return _PAPERS_ARMS["plain"] | sizes
+    return PAPERS_ARMS["plain"] | sizes

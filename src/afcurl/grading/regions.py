@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from afcurl.core.config import schema
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion
 from afcurl.grading.boxes import Span, find_boxes, is_blank
 from afcurl.grading.structured import find_json
+from afcurl.grading.thoughts import CLOSE, blank_thoughts, ends_in_thought, opens_thought
 from afcurl.grading.user_code import load_function
 
 Finder = Callable[[Completion], list[Span]]
@@ -20,34 +21,36 @@ _EMPHASIS = re.compile(r"`|(?<![^\s($])(?:\*{1,3}|__)(?=[^\s*])|(?<=[^\s*])(?:\*
 
 @dataclass(frozen=True)
 class Region:
-    spans: Finder
+    find: Finder  # which also looks inside thoughts
     opening: str  # what is written before an answer
     closing: str  # and after it
     is_marked: bool = True  # False where the span is free text that must be read for its answer
     tail_tokens: int = 0  # where the span is counted in tokens
     is_json: bool = False  # whose answers open and close themselves
 
+    def spans(self, completion: Completion) -> list[Span]:
+        """Return the marked answers that stand outside every thought."""
+        return self.find(replace(completion, text=blank_thoughts(completion)))
+
     def answer_tokens(self, cap: int) -> int:
         """The most that a model writes after the cue. JSON may be as long as a whole completion."""
         return cap if self.is_json else _ANSWER_TOKENS
 
-    def cue_after(self, text: str) -> str:
-        """What makes a model give its answer now. It closes any thinking that `text` left open."""
+    def cue_after(self, completion: Completion) -> str:
+        """Return the text that makes a model give its answer now. It closes a thought that was left open."""
         lead = "The final answer is " if self.opening.startswith(("\\", "<")) else ""
         lead = "In JSON: " * (not self.opening) if self.is_json else lead
-        return "\n</think>" * is_thinking(text) + "\n\n" + lead + self.opening
+        close = f"\n{CLOSE}" if ends_in_thought(completion) else ""
+        return f"{close}\n\n{lead}{self.opening}"
 
     def opening_after(self, prompt: str, working: str = "") -> str:
         """A reply up to its answer, which it gives after `working` or at once."""
-        return (working and working + "\n") + "</think>\n\n" * is_thinking(prompt) + self.opening
+        close = f"{CLOSE}\n\n" if opens_thought(prompt) else ""
+        return (f"{working}\n" if working else "") + close + self.opening
 
     def as_marked(self, written: str) -> Completion:
         """What a model wrote after the cue."""
         return Completion(self.opening.rstrip(" ") + written)
-
-
-def is_thinking(text: str) -> bool:
-    return text.rfind("<think>") > text.rfind("</think>")
 
 
 def make_region(settings: schema.Region) -> Region:

@@ -11,6 +11,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem
 from afcurl.grading.boxes import Span
 from afcurl.grading.grader import Grader
+from afcurl.grading.thoughts import blank_thoughts
 
 _START = re.compile(r'(?:<tool_call>\s*)?(\{(?=\s*["}])|\[(?=\s*["{\[\]\d-]))')
 _END = re.compile(r"(?:\s*</tool_call>)?")
@@ -25,12 +26,12 @@ def is_structured(gold: str) -> bool:
 
 
 def find_json(completion: Completion) -> list[Span]:
-    """The outermost objects and lists after any thinking. A sound part of a broken one is no answer."""
-    return [] if completion.thinking else [*_spans(completion.text)]
+    """Return the outermost objects and lists outside thoughts. A sound part of a broken one is no answer."""
+    return [*_spans(blank_thoughts(completion))]
 
 
 def _spans(text: str) -> Iterator[Span]:
-    done = max(0, text.rfind("</think>"))
+    done = 0
     while start := _START.search(text, done):
         depth = 0
         for piece in _PIECE.finditer(text, start.start(1)):

@@ -12,6 +12,7 @@ from afcurl.grading.grader import Grader
 from afcurl.grading.graders import grader_for, named_grader
 from afcurl.grading.regions import make_region, marker_of
 from afcurl.grading.structured import JsonSchema
+from afcurl.grading.thoughts import split_thought
 
 # What may stand between answers that are merely listed.
 _LISTING = re.compile(r"\\(?:text\w*|mathrm|q?quad)|\b(?:and|or)\b|[\W_]", re.IGNORECASE)
@@ -36,7 +37,8 @@ class Task:
         grader = self.grader(problem)
         with self._blaming_user_code(problem):
             spans = self._read(problem, completion)
-            start = spans[0].start if spans else None
+            # The paper's weights start at the first marker, even if it stands inside a thought.
+            start = next((span.start for span in self.region.find(completion)), None)
             closed = [span for span in spans if span.answer is not None]
             if not (parts := self._final(closed, completion.text)):
                 return Grade(correct=False, extracted=None, answer_start=start, valid=False)
@@ -62,8 +64,9 @@ class Task:
             return self.region.spans(completion)
 
     def is_right_unmarked(self, problem: Problem, text: str) -> bool:
-        """The lenient reading of a completion that marks no answer."""
-        answer = self.grader(problem).read_unmarked(text, problem) if problem.answer else None
+        """Read a completion that marks no answer leniently. Its thought counts only if no reply follows."""
+        thought, reply = split_thought(text)
+        answer = self.grader(problem).read_unmarked(reply or thought, problem) if problem.answer else None
         return answer is not None and self.is_right(problem, answer, text)
 
     def is_right(self, problem: Problem, answer: str, text: str) -> bool:

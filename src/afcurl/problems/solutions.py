@@ -10,6 +10,7 @@ from afcurl.core.types import Completion, Problem
 from afcurl.grading.boxes import Span, find_boxes
 from afcurl.grading.regions import Region
 from afcurl.grading.task import Task
+from afcurl.grading.thoughts import join_thought, split_thought
 from afcurl.problems.formats.rows import warn_of_skipped
 
 _CALCULATOR = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")  # GSM8K's notes, which repeat each sum
@@ -25,7 +26,7 @@ def without_notes(solution: str) -> str:
 
 def working_in(solution: str, gold: str, region: Region | None = None) -> str:
     """Without markers, and without a last line that only states the answer. A thought serves if nothing else does."""
-    thought, _, reply = solution.rpartition("</think>")
+    thought, reply = split_thought(solution)
     text = _HASHES.sub("", reply.strip()).strip()
     spans = find_boxes(text) or (region.spans(Completion(text)) if region and region.is_marked else [])
     rest, _, last = _unmarked(text, spans).rpartition("\n")
@@ -33,16 +34,17 @@ def working_in(solution: str, gold: str, region: Region | None = None) -> str:
     if said in (_STOCK_WORDS.sub("", one).casefold() for one in (gold, *(span.answer or "" for span in spans[-1:]))):
         last = ""
     working = f"{rest}\n{last}".strip()
-    return working_in(thought.replace("<think>", ""), gold, region) if thought and not working else working
+    return working_in(thought, gold, region) if thought and not working else working
 
 
 def _marked_answer(task: Task, problem: Problem, solution: str) -> str | None:
     """In the run's own marker, after ####, or in a box."""
     if task.region.is_marked and (own := task.extract(problem, Completion(solution))) is not None:
         return own
-    if hashes := _HASHES.search(solution):
+    _, reply = split_thought(solution)
+    if hashes := _HASHES.search(reply):
         return hashes[1].strip()
-    return next((box.answer for box in reversed(find_boxes(solution)) if box.answer), None)
+    return next((box.answer for box in reversed(find_boxes(reply)) if box.answer), None)
 
 
 def is_solved(task: Task, problem: Problem, solution: str) -> bool:
@@ -51,13 +53,20 @@ def is_solved(task: Task, problem: Problem, solution: str) -> bool:
     return task.is_right(problem, marked, solution)
 
 
-def as_lesson(task: Task, problem: Problem) -> Problem:
-    """With its working alone, and its answer as a person would write it."""
+def as_lesson(task: Task, problem: Problem, whole: bool = False) -> Problem:
+    """Return the problem as it is taught. Its solution becomes the working alone, or else a `whole` reply."""
     answer = problem.answer if problem.choices or problem.is_text else re.sub(r"^(-?\d+)\.0$", r"\1", problem.answer)
-    return replace(problem, answer=answer, solution=working_in(problem.solution, answer, task.region))
+    working = working_in(problem.solution, answer, task.region)
+    if not whole or not working:
+        return replace(problem, answer=answer, solution=working)
+    thought, reply = split_thought(problem.solution)
+    if not task.grade(problem, Completion(reply)).valid:
+        marked = task.region.opening + answer + task.region.closing
+        reply = f"{working_in(reply, answer, task.region)}\n{marked}".lstrip()
+    return replace(problem, answer=answer, solution=join_thought(thought, reply))
 
 
-def lessons_in(problems: Sequence[Problem], task: Task) -> tuple[Problem, ...]:
+def lessons_in(problems: Sequence[Problem], task: Task, whole: bool = False) -> tuple[Problem, ...]:
     """Those whose solution can be taught. The ones that disagree with their gold are reported."""
     solved, lessons, skipped = only(problems, (problem.solution for problem in problems)), [], []
     for problem in solved[:: 1 + len(solved) // _MOST_CHECKED]:
@@ -65,7 +74,7 @@ def lessons_in(problems: Sequence[Problem], task: Task) -> tuple[Problem, ...]:
             skipped.append(
                 f"{problem.origin}: its solution comes to {other!r:.40}, and its gold is {problem.answer!r:.40}"
             )
-        elif (lesson := as_lesson(task, problem)).solution:
+        elif (lesson := as_lesson(task, problem, whole)).solution:
             lessons.append(lesson)
     warn_of_skipped("Skipped the solution of", skipped)
     return tuple(lessons)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from afcurl.core.distributed import ALONE, Group
 from afcurl.core.types import Completion, Grade, Problem, attempt_seed
+from afcurl.grading.thoughts import find_thoughts
 from afcurl.progress import Progress
 from afcurl.results.attempts import Attempt, budgets
 from afcurl.rollout.sampler import Sampler, graded
@@ -69,7 +70,6 @@ def _round(
 
 def _unforced(sampler: Sampler, problem: Problem, completion: Completion, grade: Grade) -> Attempt:
     task, text = sampler.task, completion.text
-    thought, closed, _ = text.partition("</think>")
     return Attempt(
         problem.asked,
         problem.answer,
@@ -80,7 +80,7 @@ def _unforced(sampler: Sampler, problem: Problem, completion: Completion, grade:
         grade.correct,
         lenient=grade.correct if grade.boxed else task.is_right_unmarked(problem, text),
         forced=grade.correct,
-        think_chars=len(thought) if closed or completion.thinking else 0,
+        think_chars=sum(map(len, find_thoughts(completion))),
         regions=[[span.start, span.end] for span in task.spans(problem, completion)],
         correct_within=_correct_within(sampler, problem, completion, grade),
     )

@@ -9,6 +9,7 @@ from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
 from afcurl.grading.task import Task
+from afcurl.grading.thoughts import after_prompt, opens_thought
 from afcurl.rollout.label_tree import LabelTree
 from afcurl.rollout.model import LoadedModel
 
@@ -36,10 +37,10 @@ class Finisher:
                 continue
             cap = self._model.room(len(completion.prompt), self._sampling.max_new_tokens)
             room = min(self._answer_tokens, (3 if self._region.is_json else 1) * cap // 4 + 1)
-            spare = cap - room - len(self._ending(completion.prompt + bodies[index], ""))
+            spare = cap - room - len(self._ending(completion.prompt, bodies[index], ""))
             if spare >= 0:
                 bodies[index] = bodies[index][:spare]
-                request = self._answer_request(completion.prompt + bodies[index], room)
+                request = self._answer_request(completion.prompt, bodies[index], room)
                 questions[index] = (
                     problem,
                     replace(request, temperature=self._sampling.temperature, top_p=self._sampling.top_p, seed=seed),
@@ -54,24 +55,24 @@ class Finisher:
         for index, (problem, completion) in enumerate(cases):
             body = self._chat.without_stop(completion.tokens)
             if problem.choices and (self._sampling.greedy or len(problem.choices) > _LABELS_SCORED_WHOLE):
-                tree = self._tree(self._cue(completion.prompt + body), problem.choices)
+                tree = self._tree(self._cue(completion.prompt, body), problem.choices)
                 if (spare := self._room_before(tree, completion.prompt, len(body))) >= 0:
                     trees[index] = tree, tree.request(completion.prompt + body[:spare])
                 continue
             longest = max((len(self._chat.encode(label)) for label in problem.choices), default=self._answer_tokens)
-            needed = len(completion.prompt) + len(self._ending(completion.prompt + body, "")) + longest
+            needed = len(completion.prompt) + len(self._ending(completion.prompt, body, "")) + longest
             if (spare := self._model.room(needed, len(body))) < 0:
                 continue
-            start = completion.prompt + body[:spare]
+            prompt, body = completion.prompt, body[:spare]
             if problem.choices:
                 # Where nothing closes the marker, the end does, or "run" would always beat "run slowly".
                 stop = -1 if self._region.closing else None
                 scores = self._model.policy.likelihoods(
-                    start, [self._ending(start, label)[:stop] for label in problem.choices]
+                    prompt + body, [self._ending(prompt, body, label)[:stop] for label in problem.choices]
                 )
                 answers[index] = problem.choices[scores.index(max(scores))]
             else:
-                questions[index] = problem, self._answer_request(start, self._answer_tokens)
+                questions[index] = problem, self._answer_request(prompt, body, self._answer_tokens)
         answers |= self._written(questions)
         indices = list(trees)
         for place, chosen in self._model.complete([request for _, request in trees.values()]):
@@ -81,6 +82,10 @@ class Finisher:
     def taught(self, prompt: Tokens, answer: str, working: str = "") -> Tokens:
         """A whole reply that gives `answer`, after `working` or at once."""
         return self._closed(self._region.opening_after(self._chat.decode(prompt), working), answer)
+
+    def taught_whole(self, prompt: Tokens, reply: str) -> Tokens:
+        """Return the tokens of a reply that already holds its thought and its marked answer."""
+        return (*self._chat.encode(after_prompt(reply, self._chat.decode(prompt))), self._chat.end_id)
 
     def at_once(self, prompt: Tokens, labels: tuple[str, ...]) -> tuple[Tokens, LabelTree]:
         """The choice among the replies that `taught` gives, and the tokens before it."""
@@ -92,7 +97,7 @@ class Finisher:
         has_marker = len(body) < len(self._chat.without_stop(completion.tokens))
         if not has_marker:
             return self._fitted(
-                self._tree(self._cue(completion.prompt + body), problem.choices), completion.prompt, body
+                self._tree(self._cue(completion.prompt, body), problem.choices), completion.prompt, body
             )
         # The marker's first token may hold the space before it.
         lead = completion.text[len(self._chat.decode(body)) : self._region.spans(completion)[0].start]
@@ -112,11 +117,12 @@ class Finisher:
     def _closed(self, opening: str, answer: str) -> Tokens:
         return (*self._chat.encode(opening + answer + self._region.closing), self._chat.end_id)
 
-    def _cue(self, so_far: Tokens) -> str:
-        return self._region.cue_after(self._chat.decode(so_far))
+    def _cue(self, prompt: Tokens, body: Tokens) -> str:
+        opened = opens_thought(self._chat.decode(prompt))
+        return self._region.cue_after(Completion(self._chat.decode(body), starts_in_thought=opened))
 
-    def _ending(self, so_far: Tokens, answer: str) -> Tokens:
-        return self._closed(self._cue(so_far), answer)
+    def _ending(self, prompt: Tokens, body: Tokens, answer: str) -> Tokens:
+        return self._closed(self._cue(prompt, body), answer)
 
     def _before_marker(self, completion: Completion) -> Tokens:
         """A faulty answer must go, or the one appended would disagree with it."""
@@ -128,16 +134,16 @@ class Finisher:
         if answer is None:
             return None
         cap = self._model.room(len(completion.prompt), self._sampling.max_new_tokens)
-        while len(body) + len(ending := self._ending(completion.prompt + body, answer)) > cap:
+        while len(body) + len(ending := self._ending(completion.prompt, body, answer)) > cap:
             if not body:
                 return None
             body = body[: min(len(body) - 1, max(0, cap - len(ending)))]
         tokens = body + ending
         text, logprobs = self._chat.decode(tokens[:-1]), completion.logprobs[: len(body)]
-        whole = replace(completion, text=text, finished=True, tokens=tokens, logprobs=logprobs, thinking=False)
+        whole = replace(completion, text=text, finished=True, tokens=tokens, logprobs=logprobs)
         return self._model.with_tail(whole, self._region.tail_tokens)
 
-    def _answer_request(self, so_far: Tokens, room: int) -> Request:
+    def _answer_request(self, prompt: Tokens, body: Tokens, room: int) -> Request:
         region = self._region
 
         def closed(text: str) -> bool:
@@ -146,7 +152,7 @@ class Finisher:
             return any(span.answer for span in region.spans(region.as_marked(text)))
 
         # A trailing space belongs to the answer's first token.
-        return Request(so_far + self._chat.encode(self._cue(so_far).rstrip(" ")), room, until=closed)
+        return Request(prompt + body + self._chat.encode(self._cue(prompt, body).rstrip(" ")), room, until=closed)
 
     def _written(self, questions: Mapping[int, tuple[Problem, Request]]) -> dict[int, str | None]:
         keys, answers = list(questions), {}

@@ -7,8 +7,8 @@ from dataclasses import replace
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
-from afcurl.grading.regions import is_thinking
 from afcurl.grading.task import Task
+from afcurl.grading.thoughts import opens_thought
 from afcurl.rollout.finishes import Finisher
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.sampler import Sampler
@@ -31,8 +31,9 @@ class LocalSampler(Sampler):
         """`until` sees a completion's text after each token, and may end it."""
         requests = [self._request(problem, seed, until) for problem, seed in zip(problems, seeds, strict=True)]
         for index, completion in self.model.complete(requests):
-            thinking = is_thinking(self.model.chat.decode(completion.prompt) + completion.text)
-            yield index, self.model.with_tail(replace(completion, thinking=thinking), self.task.region.tail_tokens)
+            opened = opens_thought(self.model.chat.decode(completion.prompt))
+            completion = replace(completion, starts_in_thought=opened)
+            yield index, self.model.with_tail(completion, self.task.region.tail_tokens)
 
     def force(self, cases: Sequence[tuple[Problem, Completion]]) -> Iterable[tuple[int, str | None]]:
         return enumerate(self.finisher.forced(cases))
@@ -41,7 +42,8 @@ class LocalSampler(Sampler):
         return self.model.decoder.keeping()
 
     def cut(self, completion: Completion, tokens: int) -> Completion:
-        return Completion(self.model.chat.decode(completion.tokens[:tokens]), finished=False)
+        text = self.model.chat.decode(completion.tokens[:tokens])
+        return Completion(text, finished=False, starts_in_thought=completion.starts_in_thought)
 
     def prompt(self, problem: Problem) -> Tokens:
         if self.model.room(len(prompt := self.model.chat.prompt(problem.prompt, problem.system, problem.tools)), 1) < 1:

@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple, TypeVar
@@ -13,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, joined
-from afcurl.grading.regions import is_thinking
 from afcurl.grading.task import Task
+from afcurl.grading.thoughts import opens_thought
 from afcurl.problems.calls import structured_gold
 from afcurl.problems.fields import BadRow
 from afcurl.rollout.endpoint import Endpoint, Failed, Refused
@@ -99,8 +100,7 @@ class RemoteSampler(Sampler):
 
     def _continued(self, problem: Problem, completion: Completion) -> str:
         """What the model writes after its own completion and the cue."""
-        is_open = completion.thinking or (not completion.finished and "think>" not in completion.text and self._thinks)
-        whole = completion.text + self.task.region.cue_after("<think>" * is_open).rstrip(" ")
+        whole = completion.text + self.task.region.cue_after(self._placed(completion)).rstrip(" ")
         thought, closed, start = whole.rpartition("</think>")
         turn = {"role": "assistant", "content": start}
         if closed:  # the server writes the marks of a thought, and the space around them, even for an empty one
@@ -142,15 +142,21 @@ class RemoteSampler(Sampler):
 
     @cached_property
     def _opens_a_thought(self) -> bool:
-        return is_thinking(self._endpoint.rendered(self._body(Problem("?", ""), [])) or "")
+        return opens_thought(self._endpoint.rendered(self._body(Problem("?", ""), [])) or "")
 
     def _chat(self, problem: Problem, more: list[dict[str, str]], cap: int, options: dict[str, Any]) -> Completion:
         thought, text, finished, tokens = self._reply(problem, more, cap, options)
         if thought:  # which the server has split off
-            thinking = not text and not finished
-            return Completion(thought + "</think>" * (not thinking) + text, finished, thinking=thinking, counted=tokens)
+            close = "</think>" if text or finished else ""
+            return Completion(thought + close + text, finished, starts_in_thought=True, counted=tokens)
         self._has_closed_thoughts |= "</think>" in text and "<think>" not in text
-        return Completion(text, finished, thinking=is_thinking(text), counted=tokens)
+        return self._placed(Completion(text, finished, counted=tokens))
+
+    def _placed(self, completion: Completion) -> Completion:
+        """A reply that was cut off before any tag is inside the thought, if the template opens one."""
+        if not completion.finished and "think>" not in completion.text and self._thinks:
+            return replace(completion, starts_in_thought=True)
+        return completion
 
     def _reply(self, problem: Problem, more: list[dict[str, str]], cap: int, options: dict[str, Any]) -> _Reply:
         reply = self._endpoint.request("chat/completions", self._body(problem, more) | {"max_tokens": cap, **options})

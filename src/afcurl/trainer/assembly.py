@@ -33,7 +33,7 @@ from afcurl.trainer.loop import Trainer
 from afcurl.trainer.saving import saving
 from afcurl.trainer.stages.reward.stage import RewardStage
 from afcurl.trainer.stages.stage import Stage
-from afcurl.trainer.stages.teach import TeachStage
+from afcurl.trainer.stages.teach import TeachStage, taught_tokens
 from afcurl.trainer.stopping import Mark
 from afcurl.trainer.update import Updater
 
@@ -138,7 +138,7 @@ def _teachable(lessons: Sequence[Problem], sampler: LocalSampler, config: Config
 
     def fits(lesson: Problem) -> bool:
         prompt = sampler.model.chat.prompt(lesson.prompt, lesson.system, lesson.tools)
-        reply = sampler.finisher.taught(prompt, lesson.answer, lesson.solution)
+        reply = taught_tokens(sampler.finisher, prompt, lesson, config.teach)
         room = sampler.model.room(len(prompt), config.sampling.max_new_tokens)
         return len(prompt) <= config.prompt.max_tokens and len(reply) <= room
 

@@ -35,7 +35,7 @@ def suited(config: Config, chosen: Collection[str], writer: Writer | None = None
         if writer is None:
             raise AfcurlError("Only `train` takes a teacher. Give the solutions.jsonl of such a run as --data.")
         splits = replace(splits, train=writer(config, splits.train))
-    if not (lessons := lessons_in(splits.train, Task(config))):
+    if not (lessons := lessons_in(splits.train, Task(config), config.teach.thoughts)):
         why = "No worked solution is left to teach: each disagrees with its gold, or is of a dev problem."
         if "teach.what" in chosen or "teach.enabled" in chosen:
             raise AfcurlError(f"{why} Mend them, or set teach.enabled=false.")

@@ -57,6 +57,7 @@ class Teach(Section):
     warmup_steps: Count = _setting(10, "Steps over which that rate is reached.")
     decay_steps: Count = _setting(0, "The step by which it has fallen to a tenth. With 0, it stays.")
     balanced: bool = _setting(True, "Teach every label equally often, however rare it is.")
+    thoughts: bool = _setting(False, "Teach each solution whole, with its thought, as in distilling a model.")
 
     @property
     def shows_solutions(self) -> bool:

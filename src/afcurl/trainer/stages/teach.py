@@ -4,16 +4,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from afcurl.core.config import Config
+from afcurl.core.config.schema import Teach
 from afcurl.core.distributed import ALONE, Group
 from afcurl.core.packing import by_answer
-from afcurl.core.types import Batch, Problem, Sample
+from afcurl.core.types import Batch, Problem, Sample, Tokens
 from afcurl.problems.order import balanced_batch_at, batch_at
+from afcurl.rollout.finishes import Finisher
 from afcurl.rollout.local import LocalSampler
 from afcurl.trainer.stages.stage import Collected, Stage
 
 _LAST_SHARE_OF_RATE = 0.1
 # Nothing is sampled, and a gold must never enter a reported rate.
 _UNMEASURED = dict.fromkeys(("reward", "accuracy", "boxed_rate", "finished_rate", "entropy"))
+
+
+def taught_tokens(finisher: Finisher, prompt: Tokens, problem: Problem, settings: Teach) -> Tokens:
+    """Return the reply that the model is shown for `problem`."""
+    if not settings.shows_solutions:
+        return finisher.taught(prompt, problem.answer)
+    if settings.thoughts:
+        return finisher.taught_whole(prompt, problem.solution)
+    return finisher.taught(prompt, problem.answer, problem.solution)
 
 
 class TeachStage(Stage):
@@ -47,9 +58,7 @@ class TeachStage(Stage):
 
     def _sample(self, problem: Problem) -> Sample:
         prompt = self._sampler.prompt(problem)
-        tokens = self._sampler.finisher.taught(
-            prompt, problem.answer, problem.solution * self._settings.shows_solutions
-        )
+        tokens = taught_tokens(self._sampler.finisher, prompt, problem, self._settings)
         tokens = tokens[: self._sampler.model.room(len(prompt), len(tokens))]
         return Sample(prompt, tokens, (1.0,) * len(tokens), 1.0)
 

@@ -1,0 +1,67 @@
+"""A thought is the text between <think> and </think>. An answer inside one is no answer."""
+
+import re
+
+from afcurl.core.types import Completion
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+def opens_thought(prompt: str) -> bool:
+    """Return whether the chat template has opened a thought for the model. A <think> in the question opens none."""
+    return prompt.rstrip().endswith(OPEN)
+
+
+def find_thoughts(completion: Completion) -> list[range]:
+    """Return the characters inside each thought, without its tags."""
+    text = completion.text
+    # Saved text often lacks the opening tag, because the template wrote it.
+    closes_first = CLOSE in text and OPEN not in text.partition(CLOSE)[0]
+    start = 0 if completion.starts_in_thought or closes_first else None
+    thoughts = []
+    for tag in re.finditer(f"{OPEN}|{CLOSE}", text):
+        if tag[0] == OPEN and start is None:
+            start = tag.end()
+        elif tag[0] == CLOSE and start is not None:
+            thoughts.append(range(start, tag.start()))
+            start = None
+    if start is not None:
+        thoughts.append(range(start, len(text)))
+    return thoughts
+
+
+def ends_in_thought(completion: Completion) -> bool:
+    thoughts = find_thoughts(completion)
+    return bool(thoughts) and thoughts[-1].stop == len(completion.text)
+
+
+def blank_thoughts(completion: Completion) -> str:
+    """Return the text with spaces in place of its thoughts, so that every other character keeps its position."""
+    pieces = []
+    done = 0
+    for thought in find_thoughts(completion):
+        pieces += [completion.text[done : thought.start], " " * len(thought)]
+        done = thought.stop
+    return "".join(pieces) + completion.text[done:]
+
+
+def split_thought(text: str) -> tuple[str, str]:
+    """Return what a text thinks and what it then replies, both without tags."""
+    completion = Completion(text)
+    thoughts = [text[thought.start : thought.stop].strip() for thought in find_thoughts(completion)]
+    reply = re.sub(f"(?:{OPEN}|\\A) *{CLOSE}|{OPEN} *\\Z", "", blank_thoughts(completion))
+    return "\n\n".join(filter(None, thoughts)), reply.strip()
+
+
+def join_thought(thought: str, reply: str) -> str:
+    """Write a thought and its reply as DeepSeek-R1 and Qwen3 do."""
+    return f"{OPEN}\n{thought}\n{CLOSE}\n\n{reply}" if thought else reply
+
+
+def after_prompt(text: str, prompt: str) -> str:
+    """Return `text` as it continues `prompt`, whose template may already have opened the thought."""
+    if not opens_thought(prompt):
+        return text
+    if text.startswith(OPEN):
+        return text.removeprefix(OPEN).removeprefix(prompt.rpartition(OPEN)[2])
+    return f"{CLOSE}\n\n{text}"
