@@ -55,7 +55,6 @@ def serving(monkeypatch):
         server.listing, server.reply = (200, {"data": [{"id": "m"}]}), lambda body: saying(boxed(number_in(body)))
         server.template = 404, ""
         monkeypatch.setattr(endpoint, "sleep", server.pauses.append)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.delenv("AFCURL_API_KEY", raising=False)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:

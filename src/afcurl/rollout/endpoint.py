@@ -4,8 +4,10 @@ import json
 import os
 import re
 import reprlib
+import socket
 from collections.abc import Mapping
 from contextlib import suppress
+from ipaddress import ip_address
 from time import monotonic, sleep
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +18,7 @@ from afcurl.core.config.schema import Runtime
 from afcurl.core.errors import AfcurlError, first_line
 
 KEY_VARIABLE = "AFCURL_API_KEY"  # not OpenAI's own, whose key would then reach every server
+_LOOPBACK_NAMES = ("localhost", "localhost.localdomain", "localhost4", "localhost6", "ip6-localhost", "ip6-loopback")
 _PASSING = (408, 429, 500, 502, 503, 504)
 _LONGEST_PAUSE = 30
 _MOST_BYTES = 16_000_000
@@ -51,10 +54,13 @@ class Endpoint:
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):
             raise AfcurlError(f"{KEY_VARIABLE} holds a space or another character that no key has. Set it again.")
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)  # so nothing is left to close
         self._http = httpx2.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx2.Timeout(runtime.timeout_seconds, connect=min(10, runtime.timeout_seconds)),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),  # so nothing is left to close
+            limits=limits,
+            # A client that is given a transport ignores the proxy variables, and still reads SSL_CERT_FILE.
+            transport=httpx2.HTTPTransport(limits=limits) if _is_loopback(self.url) else None,
         )
         self.model = self._served(model)
 
@@ -142,6 +148,18 @@ def _pause(state: RetryCallState) -> float:
     fault = state.outcome and state.outcome.exception()
     asked = fault.asked_pause if isinstance(fault, _PassingFault) else None
     return min(_LONGEST_PAUSE, wait_exponential(multiplier=0.5)(state) if asked is None else asked)
+
+
+def _is_loopback(url: str) -> bool:
+    host = (urlsplit(url).hostname or "").rstrip(".")
+    with suppress(OSError, ValueError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # This expands short forms such as 127.1.
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host in _LOOPBACK_NAMES or host.endswith(".localhost")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def _base_url(address: str) -> str:
