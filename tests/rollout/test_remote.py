@@ -36,7 +36,7 @@ def test_an_unmarked_completion_is_read_leniently_and_continued(server, echoes):
             return saying(unboxed(number_in(body)))
         start = body["messages"][2]["content"]
         assert start.endswith("\n\nThe final answer is \\boxed{") and body["temperature"] == 0
-        return saying(" ".join(start.split()) * echoes + f"{number_in(body) * (number_in(body) % 2)}}}")
+        return saying((" ".join(start.split()) if echoes else "") + f"{number_in(body) * (number_in(body) % 2)}}}")
 
     server.reply = reply
     result = evaluate(server.url, 16)
@@ -57,7 +57,7 @@ def test_thinking_that_the_server_split_off_is_put_back(server, caplog):
 @pytest.mark.parametrize("tells", ["its template", "another reply", "nothing"])
 def test_a_thought_that_the_template_opened_is_closed_before_an_answer_is_forced(server, tells):
     server.template = (200, {"prompt": "<|assistant|><think>\n"}) if tells == "its template" else (404, "")
-    first = saying("Easy.</think>" * (tells == "another reply") + boxed(2))
+    first = saying("Easy.</think>" + boxed(2) if tells == "another reply" else boxed(2))
     server.reply = lambda body: first if number_in(body) == 2 else saying("Let me", "length")
     evaluate(server.url, 2)
     assert server.requests[-1]["messages"][2].get("reasoning_content") == (None if tells == "nothing" else "Let me")
@@ -100,7 +100,7 @@ def test_a_reply_may_lack_its_usage_or_its_content_and_hold_half_a_character(ser
 
 
 def test_passing_faults_are_retried_after_growing_pauses(server):
-    replies = iter([(503, "loading"), (500, "oops"), (429, "slow down", [("Retry-After", "9999")]), saying(boxed(2))])
+    replies = iter([(503, "loading"), (500, "oops"), (503, "busy", [("Retry-After", "9999")]), saying(boxed(2))])
     server.reply = lambda body: next(replies)
     assert evaluate(server.url)["accuracy"] == 1 and server.pauses == [0.5, 1, 30]
 
@@ -171,3 +171,59 @@ def test_a_server_that_is_not_running_is_named(server):
         with pytest.raises(AfcurlError, match="Check that the server is running"):
             evaluate(f"http://127.0.0.1:{unheard.getsockname()[1]}/v1")
     assert not Path("afcurl-eval").exists()
+
+
+def test_a_model_that_is_named_needs_no_listing(server):
+    server.listing = 403, "This key may not list models."
+    assert evaluate(server.url + "#m")["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [["max_tokens"], ["max_tokens", "top_k"], ["max_tokens", "top_k", "temperature", "top_p"], ["top_k", "seed"]],
+    ids=" ".join,
+)
+def test_a_hosted_server_gets_the_settings_that_it_takes_and_always_a_limit(server, refused, caplog):
+    server.reply = lambda body: (400, "Unsupported parameter") if body.keys() & refused else saying(boxed(2))
+    assert evaluate(server.url, 8)["accuracy"] == 1 / 8
+    sent = server.requests[-1]
+    assert {"top_k", "temperature", "top_p", "seed"} - sent.keys() == set(refused) - {"max_tokens"}
+    assert sent["max_completion_tokens" if "max_tokens" in refused else "max_tokens"] > 16
+    assert ("takes no temperature" in caplog.text) == ("temperature" in refused)
+
+
+@pytest.mark.parametrize("asked", [None, "0", "60", "1.5", "Wed, 21 Oct 2099 07:28:00 GMT"])
+def test_a_rate_limit_is_waited_out(server, asked):
+    limited = 429, "slow down", [("Retry-After", asked)] if asked else []
+    server.reply = lambda body: limited if sum(server.pauses) < 120 else saying(boxed(2))
+    assert evaluate(server.url, retries=0)["accuracy"] == 1
+    assert asked != "60" or server.pauses == [60, 60]
+
+
+def test_a_rate_limit_that_lasts_ends_the_command_and_spent_credit_does_at_once(server):
+    server.reply = lambda body: (429, {"error": {"code": "insufficient_quota"}})
+    with pytest.raises(AfcurlError, match="insufficient_quota"):
+        evaluate(server.url)
+    assert not server.pauses
+    server.reply = lambda body: (429, "slow down")
+    with pytest.raises(AfcurlError, match="still limits requests"):
+        evaluate(server.url)
+
+
+def test_an_aborted_reply_is_not_graded(server):
+    replies = iter([saying("The", "abort"), saying(boxed(2))])
+    server.reply = lambda body: next(replies)
+    assert evaluate(server.url)["accuracy"] == 1
+
+
+@pytest.mark.parametrize("splits", [True, False])
+def test_ollama_gets_a_thought_back_where_its_template_reads_it(server, splits):
+    def reply(body):
+        status, content = saying("", "length", reasoning="Hm") if splits else saying("<think>Hm", "length")
+        return status, content | {"system_fingerprint": "fp_ollama"}
+
+    server.reply = reply
+    evaluate(server.url)
+    turn = server.requests[-1]["messages"][2]
+    assert turn["reasoning"] == "Hm" if splits else turn["content"].startswith("<think>Hm")
+    assert turn["content"].endswith("\\boxed{")

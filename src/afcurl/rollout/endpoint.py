@@ -1,11 +1,12 @@
 """A model on an OpenAI-compatible server. Each request has a deadline and a bounded number of retries."""
 
 import json
+import logging
 import os
 import re
 import reprlib
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 from time import monotonic, sleep
@@ -17,10 +18,13 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 from afcurl.core.config.schema import Runtime
 from afcurl.core.errors import AfcurlError, first_line
 
+log = logging.getLogger(__name__)
+
 KEY_VARIABLE = "AFCURL_API_KEY"  # not OpenAI's own, whose key would then reach every server
 _LOOPBACK_NAMES = ("localhost", "localhost.localdomain", "localhost4", "localhost6", "ip6-localhost", "ip6-loopback")
-_PASSING = (408, 429, 500, 502, 503, 504)
+_PASSING = (408, 500, 502, 503, 504)
 _LONGEST_PAUSE = 30
+_RATE_LIMIT_SECONDS = 300  # Hosted servers count by the minute, and several threads share the allowance.
 _MOST_BYTES = 16_000_000
 
 
@@ -36,7 +40,11 @@ class _PassingFault(Exception):
     def __init__(self, fault: str, retry_after: str = "", status: int = 0) -> None:
         super().__init__(fault)
         self.status = status
-        self.asked_pause = float(retry_after) if retry_after.isdecimal() else None
+        self.asked_pause = float(retry_after) if retry_after.isdecimal() else 0
+
+
+class _RateLimited(_PassingFault):
+    """This is waited out, and uses none of `runtime.retries`."""
 
 
 def is_address(name: str) -> bool:
@@ -62,15 +70,17 @@ class Endpoint:
             # A client that is given a transport ignores the proxy variables, and still reads SSL_CERT_FILE.
             transport=httpx2.HTTPTransport(limits=limits) if _is_loopback(self.url) else None,
         )
-        self.model = self._served(model)
+        self._was_limited = False
+        self.model = model or self._only_model()
 
-    def request(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
+    def request(self, path: str, body: Mapping[str, Any] | None = None, aborts: Sequence[str | None] = ()) -> Any:
+        """A reply whose finish_reason is in `aborts` is asked for again, as after an error."""
         tries = self._runtime.retries + 1
         retrying = Retrying(
             sleep, stop_after_attempt(tries), _pause, retry_if_exception_type(_PassingFault), reraise=True
         )
         try:
-            return retrying(self._request_once, path, body)
+            return retrying(self._request_within_rate_limit, path, body, aborts)
         except _PassingFault as fault:
             raise (Failed if fault.status == 500 else AfcurlError)(
                 f"{self.url} failed {'once' if tries == 1 else f'{tries} times'}, last with: {fault}\n"
@@ -83,15 +93,31 @@ class Endpoint:
             return str(self._request_once("../apply-template", body)["prompt"])
         return None
 
-    def _served(self, model: str) -> str:
+    def _only_model(self) -> str:
         listing = self.request("models")
         try:
             served = [str(entry["id"]) for entry in listing["data"] or ()]
         except (KeyError, TypeError):
             raise self.unexpected(listing) from None
-        if not model and len(served) != 1:
+        if len(served) != 1:
             raise AfcurlError(f"Name a model, as in {self.url}#MODEL. It serves: {', '.join(served[:20]) or 'none'}.")
-        return model or served[0]
+        return served[0]
+
+    def _request_within_rate_limit(
+        self, path: str, body: Mapping[str, Any] | None, aborts: Sequence[str | None]
+    ) -> Any:
+        waiting = Retrying(sleep, _has_waited_enough, _pause, retry_if_exception_type(_RateLimited), reraise=True)
+        try:
+            reply = waiting(self._request_once, path, body)
+        except _RateLimited as fault:
+            raise AfcurlError(
+                f"{self.url} still limits requests after {_RATE_LIMIT_SECONDS} s: {fault}\n"
+                "Lower runtime.requests, or wait. The same command resumes."
+            ) from None
+        with suppress(LookupError, TypeError):
+            if (ending := reply["choices"][0]["finish_reason"]) in aborts:
+                raise _PassingFault(f"an aborted reply (finish_reason {json.dumps(ending)})", status=500)
+        return reply
 
     def _request_once(self, path: str, body: Mapping[str, Any] | None) -> Any:
         try:
@@ -104,9 +130,14 @@ class Endpoint:
         if status == 200:
             return self._parsed(text)
         fault = f"HTTP {status}: {' '.join(self._without_key(text).split())[:300]}"
+        if status == 429 and "insufficient_quota" not in text:  # No wait brings back credit that is spent.
+            if not self._was_limited:
+                self._was_limited = True
+                log.warning("%s limits the rate of requests, so they wait.", self.url)
+            raise _RateLimited(fault, headers.get("retry-after", ""))
         if status in _PASSING:
             raise _PassingFault(fault, headers.get("retry-after", ""), status)
-        raise (Refused if status in (400, 422) else AfcurlError)(self._refusal(path, status, fault))
+        raise (Refused if status in (400, 413, 422) else AfcurlError)(self._refusal(path, status, fault))
 
     def _send(self, path: str, body: Mapping[str, Any] | None) -> tuple[int, Mapping[str, str], str]:
         """The library's timeout is for each read, which a server that trickles would never reach."""
@@ -144,10 +175,15 @@ class Endpoint:
 
 
 def _pause(state: RetryCallState) -> float:
-    """What the server asked for, or else one that doubles."""
+    """The pause doubles, and is longer if the server asks for that."""
     fault = state.outcome and state.outcome.exception()
-    asked = fault.asked_pause if isinstance(fault, _PassingFault) else None
-    return min(_LONGEST_PAUSE, wait_exponential(multiplier=0.5)(state) if asked is None else asked)
+    asked = fault.asked_pause if isinstance(fault, _PassingFault) else 0
+    longest = _RATE_LIMIT_SECONDS if isinstance(fault, _RateLimited) else _LONGEST_PAUSE
+    return max(min(asked, longest), wait_exponential(multiplier=0.5, max=_LONGEST_PAUSE)(state))
+
+
+def _has_waited_enough(state: RetryCallState) -> bool:
+    return state.idle_for >= _RATE_LIMIT_SECONDS
 
 
 def _is_loopback(url: str) -> bool:

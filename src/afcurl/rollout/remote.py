@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple, TypeVar
 
 from afcurl.core.config.schema import Sampling
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, first_line
 from afcurl.core.types import Completion, Problem, joined
 from afcurl.grading.task import Task
 from afcurl.grading.thoughts import opens_thought
@@ -26,12 +27,20 @@ log = logging.getLogger(__name__)
 Reply = TypeVar("Reply")
 
 # Servers have samplers of their own, which are on unless a request turns them off.
-# SGLang writes "no top-k" as -1, and OpenAI refuses every setting that it does not know.
-_PLAIN_SAMPLING: list[dict[str, Any]] = [
+# These are tried in order until the server takes one. None leaves a setting out.
+_SAMPLING: list[dict[str, Any]] = [
     {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "repetition_penalty": 1},
-    {"top_k": -1, "min_p": 0, "repetition_penalty": 1},
-    {},
+    {"top_k": -1, "min_p": 0, "repetition_penalty": 1},  # SGLang writes "no top-k" as -1.
+    {},  # OpenAI refuses every setting that it does not know.
+    {"seed": None},
+    {"top_p": None},
+    {"temperature": None, "top_p": None},  # OpenAI's reasoning models take neither.
+    {"temperature": None, "top_p": None, "seed": None},
 ]
+# max_tokens comes first, as a server that does not know the newer name would write without a limit.
+_DIALECTS = [*product(("max_tokens", "max_completion_tokens"), _SAMPLING)]
+_ABORTS = ("abort", "aborted", "cancelled", "error", "insufficient_system_resource")
+_PROBE_TOKENS = 16  # A reasoning model may refuse a limit of one token.
 _CONTINUING = {"temperature": 0, "continue_final_message": True, "add_generation_prompt": False}
 _REQUESTS_OF_A_THREAD_PER_ROUND = 16
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -47,10 +56,12 @@ class _Reply(NamedTuple):
 class RemoteSampler(Sampler):
     """Its threads only wait for the server. They run none of the user's code."""
 
+    _aborts: Sequence[str | None] = _ABORTS
+
     def __init__(self, endpoint: Endpoint, task: Task, sampling: Sampling, template_args: dict[str, Any]) -> None:
         self._endpoint, self.task, self.sampling, self._template_args = endpoint, task, sampling, template_args
-        self._continues, self._plain, self._settling = True, _PLAIN_SAMPLING[0], threading.Lock()
-        self._has_closed_thoughts = self._lacks_counts = False
+        self._continues, self._dialect, self._settling = True, 0, threading.Lock()
+        self._has_closed_thoughts = self._lacks_counts = self._is_ollama = self._splits_thoughts = False
 
     @property
     def round_size(self) -> int:
@@ -58,7 +69,8 @@ class RemoteSampler(Sampler):
 
     def sample(self, problems: Sequence[Problem], seeds: Sequence[int]) -> Iterator[tuple[int, Completion]]:
         drawing = {"temperature": self.sampling.temperature, "top_p": self.sampling.top_p}
-        return self._each(len(problems), lambda n: self._sampled(problems[n], drawing | {"seed": seeds[n] % 2**31}))
+        replies = self._each(len(problems), lambda n: self._sampled(problems[n], drawing | {"seed": seeds[n] % 2**31}))
+        return ((index, completion) for index, completion in replies if completion is not None)
 
     def force(self, cases: Sequence[tuple[Problem, Completion]]) -> Iterable[tuple[int, str | None]]:
         for index, written in self._each(len(cases), lambda n: self._continued(*cases[n])):
@@ -71,43 +83,58 @@ class RemoteSampler(Sampler):
         with ThreadPool(self._endpoint.requests_at_once) as pool:  # whose threads, unlike an executor's, let Ctrl-C by
             yield from pool.imap_unordered(lambda index: (index, ask(index)), range(count))
 
-    def _sampled(self, problem: Problem, drawing: dict[str, Any]) -> Completion:
-        cap, plain = self.sampling.max_new_tokens, self._plain
+    def _sampled(self, problem: Problem, drawing: dict[str, Any]) -> Completion | None:
+        dialect = self._dialect
         try:
-            try:
-                return self._chat(problem, [], cap, plain | drawing)
-            except Refused:
-                if self._settled(plain, drawing) is plain:
-                    raise
-                return self._chat(problem, [], cap, self._plain | drawing)
+            return self._chat(problem, drawing, dialect)
         except (Refused, Failed) as error:
-            raise AfcurlError(
-                f"The server did not answer the problem at {problem.origin} ({problem.prompt!r:.60}). "
-                f"The completions so far are saved.\n{error}"
-            ) from error
+            if isinstance(error, Refused):
+                self._settle(drawing)
+            if self._dialect != dialect:
+                return self._sampled(problem, drawing)
+            self._unanswered(problem, drawing, error)
+            return None
 
-    def _settled(self, refused: dict[str, Any], drawing: dict[str, Any]) -> dict[str, Any]:
-        """The settings that the server takes. A short question tells a fault of theirs from one of the problem's."""
+    def _unanswered(self, problem: Problem, drawing: dict[str, Any], error: AfcurlError) -> None:
+        raise AfcurlError(
+            f"The server did not answer the problem at {problem.origin} ({problem.prompt!r:.60}). "
+            f"The completions so far are saved.\n{error}"
+        ) from error
+
+    def _settle(self, drawing: dict[str, Any]) -> None:
+        """Find the settings that the server takes."""
         with self._settling:
-            for plain in _PLAIN_SAMPLING[_PLAIN_SAMPLING.index(refused) :] if self._plain is refused else ():
-                with suppress(Refused):
-                    self._chat(Problem("?", ""), [], 1, plain | drawing)
-                    if not plain and refused:
-                        log.warning("The server takes no top_k, min_p or repetition penalty, so its own apply.")
-                    self._plain = plain
-                    break
-            return self._plain
+            left = range(self._dialect, len(_DIALECTS))
+            taken = next((dialect for dialect in left if self._takes(drawing, dialect)), self._dialect)
+            _, sampling = _DIALECTS[taken]
+            if taken != self._dialect and "top_k" not in sampling:
+                names = ", ".join([*sampling, "top_k", "min_p"])
+                log.warning("The server takes no %s or repetition penalty, so its own apply.", names)
+            self._dialect = taken
+
+    def _takes(self, drawing: dict[str, Any], dialect: int) -> bool:
+        """A short question tells a fault of the server or the settings from one of a problem."""
+        try:
+            self._reply(Problem("?", ""), [], _PROBE_TOKENS, drawing, dialect)
+        except Refused:
+            return False
+        return True
 
     def _continued(self, problem: Problem, completion: Completion) -> str:
         """What the model writes after its own completion and the cue."""
         whole = completion.text + self.task.region.cue_after(self._placed(completion)).rstrip(" ")
         thought, closed, start = whole.rpartition("</think>")
         turn = {"role": "assistant", "content": start}
-        if closed:  # the server writes the marks of a thought, and the space around them, even for an empty one
-            turn |= {"reasoning_content": thought.removeprefix("<think>").strip(), "content": start.lstrip()}
+        if closed and self._is_ollama and not self._splits_thoughts:
+            # This model's template has no field for a thought, as in an exported Modelfile.
+            turn["content"] = whole
+        elif closed:  # The server writes the marks of a thought, and the space around them, even for an empty one.
+            thought = thought.removeprefix("<think>").strip()
+            # llama.cpp reads reasoning_content. Ollama and vLLM read reasoning.
+            turn |= {"reasoning_content": thought, "reasoning": thought, "content": start.lstrip()}
         room = self.task.region.answer_tokens(self.sampling.max_new_tokens)
         try:
-            reply = self._reply(problem, [turn], room, self._plain | _CONTINUING) if self._continues else None
+            reply = self._reply(problem, [turn], room, _CONTINUING, self._dialect) if self._continues else None
         except Refused as error:
             if self._continues and self._refuses_to_continue():
                 self._continues = False
@@ -125,7 +152,7 @@ class RemoteSampler(Sampler):
 
     def _refuses_to_continue(self) -> bool:
         try:
-            self._reply(Problem("?", ""), [{"role": "assistant", "content": "A"}], 1, self._plain | _CONTINUING)
+            self._reply(Problem("?", ""), [{"role": "assistant", "content": "A"}], 1, _CONTINUING, self._dialect)
         except (Refused, Failed):
             return True
         return False
@@ -144,9 +171,10 @@ class RemoteSampler(Sampler):
     def _opens_a_thought(self) -> bool:
         return opens_thought(self._endpoint.rendered(self._body(Problem("?", ""), [])) or "")
 
-    def _chat(self, problem: Problem, more: list[dict[str, str]], cap: int, options: dict[str, Any]) -> Completion:
-        thought, text, finished, tokens = self._reply(problem, more, cap, options)
+    def _chat(self, problem: Problem, drawing: dict[str, Any], dialect: int) -> Completion:
+        thought, text, finished, tokens = self._reply(problem, [], self.sampling.max_new_tokens, drawing, dialect)
         if thought:  # which the server has split off
+            self._splits_thoughts = True
             close = "</think>" if text or finished else ""
             return Completion(thought + close + text, finished, starts_in_thought=True, counted=tokens)
         self._has_closed_thoughts |= "</think>" in text and "<think>" not in text
@@ -158,8 +186,13 @@ class RemoteSampler(Sampler):
             return replace(completion, starts_in_thought=True)
         return completion
 
-    def _reply(self, problem: Problem, more: list[dict[str, str]], cap: int, options: dict[str, Any]) -> _Reply:
-        reply = self._endpoint.request("chat/completions", self._body(problem, more) | {"max_tokens": cap, **options})
+    def _reply(
+        self, problem: Problem, more: list[dict[str, str]], cap: int, options: dict[str, Any], dialect: int
+    ) -> _Reply:
+        cap_name, sampling = _DIALECTS[dialect]
+        settings = {name: value for name, value in (options | sampling).items() if value is not None}
+        body = self._body(problem, more) | settings | {cap_name: cap}
+        reply = self._endpoint.request("chat/completions", body, self._aborts)
         try:
             message, ending = reply["choices"][0]["message"], reply["choices"][0].get("finish_reason")
             finished = ending in ("stop", "tool_calls")
@@ -169,6 +202,7 @@ class RemoteSampler(Sampler):
                 text += structured_gold(message.get("tool_calls"), "tool_calls") or ""
         except (LookupError, TypeError, AttributeError):
             raise self._endpoint.unexpected(reply) from None
+        self._is_ollama = reply.get("system_fingerprint") == "fp_ollama"
         tokens = usage.get("completion_tokens") if isinstance(usage := reply.get("usage"), dict) else None
         if isinstance(tokens, int | float) and 0 <= tokens < 2**31:
             return _Reply(thought, text, finished, int(tokens))
@@ -179,13 +213,25 @@ class RemoteSampler(Sampler):
 
     def _body(self, problem: Problem, more: list[dict[str, str]]) -> dict[str, Any]:
         system = joined(problem.system, self.task.system)
-        messages = [
-            *[{"role": "system", "content": system}] * bool(system),
-            {"role": "user", "content": problem.prompt},
-        ]
+        messages = [{"role": "system", "content": system}] if system else []
+        messages.append({"role": "user", "content": problem.prompt})
         body: dict[str, Any] = {"model": self._endpoint.model, "messages": [*messages, *more]}
         body |= {"tools": json.loads(problem.tools)} if problem.tools else {}
         return body | ({"chat_template_kwargs": self._template_args} if self._template_args else {})
+
+
+class RemoteTeacher(RemoteSampler):
+    """A problem that the server will not answer gets no completion, and the others go on."""
+
+    _aborts = (*_ABORTS, None)  # Ollama gives no reason for a reply that it abandons.
+    _has_warned = False
+
+    def _unanswered(self, problem: Problem, drawing: dict[str, Any], error: AfcurlError) -> None:
+        if not self._takes(drawing, self._dialect):
+            super()._unanswered(problem, drawing, error)
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("The teacher did not answer the problem at %s. %s", problem.origin, first_line(error))
 
 
 def _after_characters(text: str, count: int) -> str:

@@ -19,11 +19,11 @@ from afcurl.grading.task import Task, system_prompt
 from afcurl.problems.replies import lessons_from
 from afcurl.progress import Progress
 from afcurl.rollout.endpoint import Endpoint, is_address
-from afcurl.rollout.remote import RemoteSampler
+from afcurl.rollout.remote import RemoteTeacher
 from afcurl.rollout.sampler import Sampler
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import with_absolute_paths
-from afcurl.runs.teacher_log import TeacherLog, Written
+from afcurl.runs.teacher_log import TeacherLog, Written, writing
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,8 @@ def with_solutions(
         )
     solved = held(replace(one, solution=one.solution or solutions.get((one.asked, one.answer), "")) for one in problems)
     if asked and group.leads and not run.exists:
-        write_whole(run.solutions, "".join(_lines(solved)))
+        with writing(run.solutions):
+            write_whole(run.solutions, "".join(_lines(solved)))
         log.info(
             "The teacher solved %d of %d rows. Its solutions are in %s.", len(solutions), len(asked), run.solutions
         )
@@ -87,8 +88,14 @@ def _written(
                 if book:
                     book.add(one)
                 progress.advance(WRITING)
+            if not written:
+                raise AfcurlError("The teacher answered no row. Mend what the warning above names, or name another.")
+            if unanswered := len(tries.keys() - {(one.question, one.draw) for one in written}):
+                log.warning(
+                    "The teacher refused or failed %d of %d requests, which give no solution.", unanswered, len(tries)
+                )
         if book and not has_begun:
-            book.drop_others()
+            book.put_own_last()
     if asked and not written:
         raise AfcurlError(f"{run.path} has no teacher's solutions to go on with. Restore them, or use another --out.")
     by_question: dict[str, list[Written]] = {}
@@ -133,7 +140,7 @@ def _replies(student: Config, teacher: Config, tries: Sequence[Try], group: Grou
 
 def _opened(teacher: Config, problems: Sequence[Problem]) -> Sampler:
     if is_address(teacher.model):
-        return RemoteSampler(Endpoint(teacher.model, teacher.runtime), Task(teacher), teacher.sampling, {})
+        return RemoteTeacher(Endpoint(teacher.model, teacher.runtime), Task(teacher), teacher.sampling, {})
     from afcurl.rollout.opening import open_chat, open_model
 
     chat = open_chat(teacher)
