@@ -151,3 +151,10 @@ def test_a_base_that_moved_can_be_named_and_one_that_changed_is_refused():
         afcurl.export("run", format="merged", out="other")
     with pytest.raises(AfcurlError, match="does not fit"):
         afcurl.export("run", format="merged", out="other", settings={"runtime.allow_changed_weights": True})
+
+
+def test_a_merged_model_has_the_sentencepiece_file_that_llama_cpp_converts():
+    model = tiny.save("model", tiny.of_family("gemma3_text"))
+    Path(model, "tokenizer.model").write_bytes(b"pieces")
+    run_of(model)
+    assert (afcurl.export("run", format="merged", out="merged") / "tokenizer.model").read_bytes() == b"pieces"

@@ -168,7 +168,9 @@ def test_a_thinking_model_that_is_forced_to_answer_reads_its_thought_once():
     config = run_of(saved_model("qwen2", tokenizer_like("qwen2", THINKER))).config()
     with served(afcurl.export("run", format="gguf", out="m.gguf")) as server:
         endpoint, prompts = Endpoint(server.url, config.runtime), []
-        endpoint.request = lambda _, body: prompts.append(endpoint.rendered(body)) or {"choices": [{"message": {}}]}
+        endpoint.request = lambda _, body, aborts: (
+            prompts.append(endpoint.rendered(body)) or {"choices": [{"message": {}}]}
+        )
         cut_off = Completion("Let me see", finished=False)
         list(RemoteSampler(endpoint, Task(config), config.sampling, {}).force([(Problem("Q?", "1"), cut_off)]))
     assert prompts[0].endswith("<think>\nLet me see\n</think>\n\nThe final answer is \\boxed{")
@@ -188,3 +190,23 @@ def test_tools_that_a_template_would_drop_are_written_as_in_training():
     assert merged.apply_chat_template(messages, tools, tokenize=False, add_generation_prompt=True) == expected
     with served(afcurl.export("run", format="gguf", out="m.gguf")) as server:
         assert server.post("apply-template", messages=messages, tools=tools)["prompt"] == expected
+
+
+@pytest.mark.parametrize(
+    ("default", "settings", "shown"),
+    [
+        ("strftime_now('%d %b %Y')", {}, "03 Feb 2031"),
+        ("'26 Jul 2024'", {}, "26 Jul 2024"),
+        ("'26 Jul 2024'", {"prompt.template_args.date_string": "Monday"}, "Monday"),
+    ],
+    ids=["Llama 3.2", "Llama 3.1", "argument"],
+)
+def test_the_server_writes_the_date_of_training(default, settings, shown):
+    dated = "{% if not date_string is defined %}{% set date_string = " + default + " %}{% endif %}{{ date_string }}"
+    model = saved_model("llama", tokenizer_like("llama-bpe", dated + tiny.CHATML))
+    chat = open_chat(run_of(model, **settings | {"prompt.date": "2031-02-03"}).config())
+    assert chat.decode(chat.prompt("Q")).startswith(shown)
+    with served(afcurl.export("run", format="gguf", out="m.gguf")) as server:
+        assert prompt_ids(server, chat, "Q") == chat.prompt("Q")
+    merged = transformers.AutoTokenizer.from_pretrained(afcurl.export("run", format="merged", out="merged"))
+    assert merged.apply_chat_template([{"role": "user", "content": "Q"}], tokenize=False).startswith(shown)

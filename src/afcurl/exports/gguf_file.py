@@ -75,8 +75,9 @@ def _obstacle(shape: Any, vocabulary: Vocabulary) -> str | None:
     if (kind := shape.model_type) not in _ARCHITECTURES:
         return f"it is a {kind} model, and afcurl writes Llama, Qwen2 and Qwen3"
     rope = shape.rope_parameters["rope_type"]
+    known_ropes = ("default", "llama3", "linear") if kind == "llama" else ("default",)
     obstacles = {
-        f"it scales positions by {rope}": rope not in ("default", *("llama3", "linear") * (kind == "llama")),
+        f"it scales positions by {rope}": rope not in known_ropes,
         f"its activation is {shape.hidden_act}": shape.hidden_act != "silu",
         "it has a sliding window": "sliding_attention" in (getattr(shape, "layer_types", None) or ()),
         "its attention has biases": kind == "qwen3" and shape.attention_bias,

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from transformers import GenerationConfig
 from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from afcurl.core.weights import model_file
 from afcurl.exports.templates import portable_template
 from afcurl.policy.loading import load_model, without_bars
 from afcurl.rollout.opening import open_chat
@@ -91,3 +93,7 @@ def write_merged(folder: Path, config: Config, adapter: Mapping[str, bytes], pre
         model.save_pretrained(folder)
     chat.tokenizer.chat_template = portable_template(chat)
     chat.tokenizer.save_pretrained(folder)
+    # llama.cpp's converter reads a SentencePiece vocabulary from these, which transformers does not write.
+    for name in ("tokenizer.model", "added_tokens.json"):
+        if not (folder / name).exists() and (source := model_file(config.model, name)):
+            shutil.copyfile(source, folder / name)

@@ -25,6 +25,7 @@ _WITHOUT_TURNS = (
     "{%- for message in messages -%}"
     "{{ message['content'] + (eos_token if message['role'] == 'assistant' else '\\n') }}{%- endfor -%}"
 )
+_SERVER_DATES = ("date_string", "datetime")  # llama-server sets these to today, and training leaves them undefined.
 
 
 def portable_template(chat: Chat) -> str:
@@ -32,10 +33,14 @@ def portable_template(chat: Chat) -> str:
     tokenizer = chat.tokenizer
     arguments = (f"{{% set {name} = {json.dumps(value)} %}}" for name, value in chat.template_args.items())
     folding = _SYSTEM_INTO_QUESTION if chat.system and not chat.has_system_turn else ""
-    folding = _TOOLS_INTO_QUESTION * (not chat.shows_tools) + folding
+    if not chat.shows_tools:
+        folding = _TOOLS_INTO_QUESTION + folding
     if not tokenizer.chat_template:
-        return folding + "{{ bos_token }}" * starts_with_bos(chat) + _WITHOUT_TURNS
-    return "".join(arguments) + folding + str(tokenizer.get_chat_template())
+        bos = "{{ bos_token }}" if starts_with_bos(chat) else ""
+        return folding + bos + _WITHOUT_TURNS
+    template = str(tokenizer.get_chat_template())
+    dates = (f"{{% set {name} = left_undefined %}}" for name in _SERVER_DATES if name in template)
+    return "".join([*dates, *arguments, folding, template])
 
 
 def starts_with_bos(chat: Chat) -> bool:
@@ -72,7 +77,7 @@ def modelfile(file_name: str, chat: Chat, template: str, sampling: Sampling) -> 
     lines = [
         f"FROM {_quoted(f'./{file_name}')}",
         f'TEMPLATE """{text}"""',
-        *[f'SYSTEM """{chat.system}"""'] * bool(chat.system and is_quotable),
+        *([f'SYSTEM """{chat.system}"""'] if chat.system and is_quotable else []),
         *(f"PARAMETER {name} {value}" for name, value in parameters.items()),
         *(f"PARAMETER stop {_quoted(chat.decode([token]))}" for token in sorted(chat.stop_ids)),
     ]

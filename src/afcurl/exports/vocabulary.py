@@ -35,7 +35,8 @@ class Vocabulary:
         """llama.cpp puts a space before all text or none. Where only the first gets one, the template writes it."""
         first = self._chat.tokenizer.convert_ids_to_tokens(self._chat.prompt("?")[0])
         is_owed = self.pre_tokenizer == _SENTENCEPIECE and first.startswith("▁") and not self._spaces_all_text()
-        return "{{ ' ' }}" * is_owed + portable_template(self._chat)
+        space = "{{ ' ' }}" if is_owed else ""
+        return space + portable_template(self._chat)
 
     def write(self, writer: GGUFWriter, rows: int) -> None:
         """`rows` are those of the embedding, which may outnumber the tokens."""
