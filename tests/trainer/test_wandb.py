@@ -1,6 +1,7 @@
 """Weights & Biases, through the real library in its offline mode."""
 
 import json
+import sys
 from pathlib import Path
 
 import folders
@@ -40,3 +41,14 @@ def test_steps_terms_and_validations_go_to_one_run_across_a_resume(model_folder,
         sent = [(one["step"], one[key]) for one in logged if (key := f"{group}/terms/length") in one]
         assert sent == [(line["step"], line["terms"]["length"]) for line in folders.lines(f"run/{log}.jsonl")]
     assert len({file.name for file in files}) == 1 and not any(b"Secret" in file.read_bytes() for file in files)
+
+
+def test_no_path_is_sent(model_folder, offline_wandb, monkeypatch):
+    data = Path(folders.pumps()).resolve()
+    monkeypatch.setattr(sys, "argv", [str(Path("train.py").resolve()), "--data", str(data)])
+    afcurl.train(model=model_folder, data=data, steps=1, max_new_tokens=8, settings={"log.wandb": True})
+    (folder,) = Path("run/wandb").glob("offline-*")
+    sent = b"".join(file.read_bytes() for file in (*folder.glob("*.wandb"), *folder.glob("files/*.*")))
+    assert data.name.encode() in sent
+    for path in (Path.cwd().parent, sys.prefix, Path(afcurl.__file__).parents[2]):
+        assert str(path).encode() not in sent

@@ -21,6 +21,14 @@ class WeightsAndBiases(Logger):
         (run / "wandb").mkdir(exist_ok=True)
         if not (kept_id := run / "wandb" / "id").exists():
             write_whole(kept_id, uuid4().hex[:16])
+        settings = wandb.Settings(
+            console="off",  # The console has our warnings, and the rows that they quote.
+            # These four hold the paths of the program, its arguments, its repository and its packages.
+            x_disable_meta=True,
+            disable_git=True,
+            save_code=False,
+            x_save_requirements=False,
+        )
         try:
             self._run = wandb.init(
                 project=os.environ.get("WANDB_PROJECT", "afcurl"),
@@ -30,7 +38,7 @@ class WeightsAndBiases(Logger):
                 reinit="create_new",  # a notebook may have a run of its own open
                 dir=run,
                 config=without_folders(config).model_dump(),
-                settings=wandb.Settings(console="off"),  # which would send our warnings, and the rows that they quote
+                settings=settings,
             )
         except wandb.Error as error:
             raise AfcurlError(
