@@ -33,9 +33,10 @@ def joined_row(pairs: Sequence[Pair], in_branches: bool) -> Joined:
     row, prompts = Joined([], [], [], [], []), [prompt[:-1] for prompt, _ in pairs]
     common = 0 if in_branches else shared_length(prompts)
     for number, (prompt, completion) in enumerate(pairs):
-        donor, shared = (
-            longest_overlap(prompts[number], prompts[:number]) if in_branches else (0, common * bool(number))
-        )
+        if in_branches:
+            donor, shared = longest_overlap(prompts[number], prompts[:number])
+        else:
+            donor, shared = 0, common if number else 0
         own = prompt[shared:] + completion[:-1]
         row.places.append(
             [*(row.places[donor][:shared] if shared else ()), *range(len(row.ids), len(row.ids) + len(own))]
