@@ -19,7 +19,7 @@ from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem
 from afcurl.grading.graders import grader_for
-from afcurl.grading.maths import child, compare
+from afcurl.grading.maths import child, compare, scales, units
 from afcurl.grading.task import Task
 
 CASES_FILE = DATA / "grading_cases.jsonl"
@@ -220,6 +220,27 @@ def test_model_labelled_dates_codes_units_and_emphasis(name, region):
     assert [result["correct"] for result in results] == expected
 
 
+@pytest.mark.parametrize("name", ["bit-units", "words", "scale-words", "cjk-counters", "list-of-one-call"])
+def test_model_labelled_rows_alone_and_as_a_file(name):
+    path = DATA / "faults" / f"{name}.jsonl"
+    rows = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    expected = [row.get("right", True) for row in rows]
+    assert [afcurl.grade([row])[0]["correct"] for row in rows] == expected
+    assert [result["correct"] for result in afcurl.grade(path)] == expected
+
+
+def test_no_scale_word_of_cldr_is_taken_for_a_noun_or_hides_a_unit():
+    words = [word for word in scales._cldr_scales() if not word.startswith("vote ")]  # a slip in CLDR's Wolof
+    assert len(words) > 500
+    assert [word for word in words if compare.equal(f"5 {word}", "5")] == []
+    assert {word for word in words if units._sizes(word)} == {"mil", "millia"}  # to Pint, a thousandth of a year
+
+
+def test_plain_numbers_and_english_scales_do_not_load_cldr(monkeypatch):
+    monkeypatch.delattr(scales, "_cldr_scales")
+    assert compare.equal("5 \\text{ million}", "5,000,000")
+
+
 @pytest.mark.parametrize(
     ("line", "answer"),
     [("**Answer: 58** pupils", "58 pupils"), ("Answer: *58*.", "58"), ("Answer: `2**3 * 4`", "2**3 * 4")],
@@ -278,7 +299,8 @@ def function(body):
 
 
 def test_the_users_function_judges_and_adds_terms():
-    settings = function("return {'correct': answer[::-1] == problem.answer, 'polite': 0.5 * ('Please' in completion)}")
+    polite = "0.5 if 'Please' in completion else 0"
+    settings = function(f"return {{'correct': answer[::-1] == problem.answer, 'polite': {polite}}}")
     result = grade("Please: \\boxed{ba}", "ab", settings)
     assert (result.correct, result.terms) == (True, {"polite": 0.5})
     assert not grade("\\boxed{ab}", "ab", settings).correct

@@ -1,14 +1,17 @@
 """JSON answers: the region, the grader, schemas, and golds and tools as files hold them."""
 
 import json
+import re
 from pathlib import Path
 
 import datasets
 import folders
+import jsonschema
 import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from places import DATA
 from scripted import attempts_of, sampler_for
 from served import saying
 
@@ -16,6 +19,7 @@ import afcurl
 from afcurl import AfcurlError, Problem
 from afcurl.core.config import load_config
 from afcurl.core.types import Completion
+from afcurl.grading import structured
 from afcurl.grading.task import Task
 from afcurl.policy.chat import Chat
 from afcurl.problems.builtin import commands
@@ -75,6 +79,56 @@ def test_several_calls_are_a_list_in_order():
     gold = '[{"a": 1}, {"b": 2}]'
     assert grade(f"{first}\n{second}", gold).correct and grade(gold, gold).correct
     assert not grade(f"{second}\n{first}", gold).correct
+
+
+def test_one_call_is_a_list_of_one_call():
+    assert grade(GOLD, f"[{GOLD}]").correct
+    assert grade(f"[{GOLD}]", GOLD).correct
+    assert not grade(f"{GOLD}\n{GOLD}", f"[{GOLD}]").correct
+    assert not grade(GOLD, f"[{GOLD}, {GOLD}]").correct
+    assert not grade(f"[[{GOLD}]]", f"[{GOLD}]").correct
+    assert not grade('{"name": "Ann"}', '[{"name": "Ann"}]').correct
+
+
+SLOW_PATTERN, SLOW_TEXT = "^(a|aa)+$", "a" * 80 + "!"
+SLOW_KEYS = {"patternProperties": {SLOW_PATTERN: {}}}
+DRAFT_2019 = {"$schema": "https://json-schema.org/draft/2019-09/schema"}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"additionalProperties": {"pattern": SLOW_PATTERN}},
+        {"additionalProperties": {"not": {"type": "string", "pattern": SLOW_PATTERN}}},
+        {"additionalProperties": DRAFT_2019 | {"pattern": SLOW_PATTERN}},
+        {"propertyNames": {"pattern": SLOW_PATTERN}},
+        SLOW_KEYS,
+        {"additionalProperties": False} | SLOW_KEYS,
+        {"unevaluatedProperties": False} | SLOW_KEYS,
+        {"unevaluatedProperties": False} | SLOW_KEYS | DRAFT_2019,
+    ],
+)
+def test_what_a_pattern_times_out_on_is_no_answer_and_no_gold(schema, monkeypatch):
+    monkeypatch.setattr(structured, "PATTERN_SECONDS", 0.2)
+    settings = {"grader.json_schema": json.dumps(schema)}  # as text, which keeps the keywords in order
+    golds = [{"a": 1}, {SLOW_TEXT: SLOW_TEXT}]
+    assert [grade(text, text, **settings).boxed for text in map(json.dumps, golds)] == [True, False]
+    read = afcurl.data([{"question": str(gold), "answer": gold} for gold in golds], settings=settings)
+    assert len(read.problems) == 1
+    assert "patterns timed out" in read.skipped[0]
+    assert jsonschema._keywords.re is re
+
+
+def test_no_pattern_is_matched_once_the_time_is_spent(monkeypatch):
+    monkeypatch.setattr(structured, "PATTERN_SECONDS", -1)
+    assert "timed out" in structured.JsonSchema(json.dumps(SLOW_KEYS)).fault(json.dumps({SLOW_TEXT: 1}))
+
+
+def test_a_pattern_that_backtracks_on_a_name_skips_its_row():
+    settings = {"grader.json_schema": DATA / "faults" / "schema-regex.json"}
+    read = afcurl.data(DATA / "faults" / "schema-regex.jsonl", settings=settings)
+    assert [problem.prompt for problem in read.problems] == ["who"]
+    assert "line 2: its gold breaks grader.json_schema" in read.skipped[0]
 
 
 def test_what_breaks_the_schema_is_no_answer_and_no_gold():

@@ -2,9 +2,13 @@
 
 import json
 import re
+import threading
 import unicodedata
 from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
+from time import process_time
+from types import SimpleNamespace
 from typing import Any
 
 from afcurl.core.errors import AfcurlError
@@ -13,6 +17,9 @@ from afcurl.grading.boxes import Span
 from afcurl.grading.grader import Grader
 from afcurl.grading.thoughts import blank_thoughts
 
+PATTERN_SECONDS = 1.0
+
+_pattern_lock = threading.Lock()
 _START = re.compile(r'(?:<tool_call>\s*)?(\{(?=\s*["}])|\[(?=\s*["{\[\]\d-]))')
 _END = re.compile(r"(?:\s*</tool_call>)?")
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
@@ -53,7 +60,7 @@ def parsed(answer: str) -> Any:
 class JsonGrader(Grader):
     def same(self, answer: str, gold: str) -> bool:
         given = _value(answer)
-        return given is not None and given == _value(gold)
+        return given is not None and _lone_call(given) == _lone_call(_value(gold))
 
     def fits(self, answer: str, problem: Problem) -> bool:
         return _value(answer) is not None
@@ -74,11 +81,45 @@ class JsonSchema:
         from referencing.exceptions import Unresolvable
 
         try:
-            return next((f"{error.message:.200}" for error in self._validator.iter_errors(parsed(answer))), None)
+            with _timed_patterns():
+                return next((f"{error.message:.200}" for error in self._validator.iter_errors(parsed(answer))), None)
+        except TimeoutError:
+            return f"matching it against the schema's patterns timed out after {PATTERN_SECONDS:g} s"
         except Unresolvable as error:
             raise AfcurlError(f"grader.json_schema refers to {error.ref}, which is not in it. Put it in.") from error
         except _UNREADABLE:
             return "it is not JSON"
+
+
+@contextmanager
+def _timed_patterns() -> Iterator[None]:
+    """Make jsonschema match with `regex`, which has a time limit, in place of `re`.
+
+    Overriding keywords would not do: four of them match patterns, and a `$schema` in a subschema undoes an override.
+    """
+    from unittest.mock import patch
+
+    import regex  # type: ignore[import-untyped]
+
+    def search(pattern: str, text: str) -> Any:
+        return regex.search(pattern, text, timeout=max(deadline - process_time(), 0))  # a negative one is no limit
+
+    timed = SimpleNamespace(search=search)
+    with (
+        _pattern_lock,
+        patch("jsonschema._keywords.re", timed),
+        patch("jsonschema._legacy_keywords.re", timed),
+        patch("jsonschema._utils.re", timed),
+    ):
+        deadline = process_time() + PATTERN_SECONDS
+        yield
+
+
+def _lone_call(value: Any) -> Any:
+    """Return the call in a list of one call, as tags around a single call cannot show a list."""
+    item = value[0] if isinstance(value, list) and len(value) == 1 else None
+    is_call = isinstance(item, dict) and "name" in item and item.keys() & {"arguments", "parameters", "args"}
+    return item if is_call else value
 
 
 def _value(answer: str) -> Any:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from afcurl.grading.maths.child import same_by_algebra
-from afcurl.grading.maths.literals import is_literal, same_literal, spelling
+from afcurl.grading.maths.literals import is_literal, is_tally, same_literal, spelling
 from afcurl.grading.maths.notation import normalise, squeezed
 from afcurl.grading.maths.quantity import read_quantity
+from afcurl.grading.maths.scales import CJK
 from afcurl.grading.maths.units import Unit, read_unit
 
 MAX_CHARACTERS = 12_000
@@ -21,6 +22,8 @@ _NAME = re.compile(
 )
 _MEMBER = re.compile(rf"^{_VARIABLE} ?\\in\b ?")
 _WORDS = re.compile(r"[^\W\d_]+(?:[ '’-]+[^\W\d_]+)*")
+# These words after an option's letter take it back, or name another option.
+_OTHER_OPTION = re.compile(r"\b(?:(?i:or|not|maybe|perhaps|possibly|wrong|incorrect)|[A-H]+|[b-h]|a$)\b")
 _ORDER = r"(\\le\b|\\ge\b|<|>)"
 
 
@@ -83,6 +86,11 @@ class _Comparison:
             return self._in_order(point[1] if point else given, wanted)
         if len(wanted) == 1:
             return all(self._item(item, wanted[0]) for item in dict.fromkeys(given))
+        if is_tally(gold) and not re.search(r"[^\W\d]|°", answer.replace(" and ", " ")):
+            # Only their order says what bare numbers count, unless they all count the same thing.
+            counts = [*filter(None, map(read_quantity, wanted))]
+            if not all(count.has_unit_of(counts[0]) for count in counts):
+                return self._in_order(given, wanted)
         return _paired(given, wanted, self._item)
 
     def _in_order(self, given: Sequence[str], wanted: Sequence[str]) -> bool:
@@ -114,6 +122,10 @@ class _Comparison:
         given, wanted = read_quantity(answer), read_quantity(gold)
         if given and wanted:
             return same_literal(answer, gold) if is_literal(gold) else given.equals(wanted)
+        # A gold in brackets is surely an option, so the option's words may follow its letter.
+        option = re.fullmatch(rf"\(?([A-Z])[).:] ?({_WORDS.pattern})", answer)
+        if option and gold == f"({option[1]})" and not _OTHER_OPTION.search(option[2]):
+            return True
         if any(re.fullmatch(r"\(?[A-Z]\)?", text) for text in (answer, gold)):
             return _option(answer) == _option(gold)
         if any(is_words(text) for text in (answer, gold)):
@@ -271,7 +283,7 @@ def _option(text: str) -> str:
 def _with_unit(text: str) -> tuple[str, Unit]:
     """An expression, and the unit or the per cent sign after it."""
     ending = text[-_UNIT_CHARACTERS:]
-    tail = re.search(r"(?<!\\[a-z])(?: (?=[a-zA-Z]{2})[^\d=+]*(?:\^\{\d\})?|°|%)$", ending)
+    tail = re.search(rf"(?<!\\[a-z])(?: (?=[a-zA-Z]{{2}})[^\d=+]*(?:\^\{{\d\}})?|°|%| ?{CJK}+)$", ending)
     unit = tail and read_unit(" percent" if tail[0] == "%" else tail[0])
     if not tail or not unit or (tail[0] == "°" and re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", text)):
         return text, Unit()

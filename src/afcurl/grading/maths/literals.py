@@ -27,12 +27,18 @@ def is_literal(text: str, is_gold: bool = True) -> bool:
     """Of normalised text. A gold is never a sum still to be done, but an answer such as 10-3 may be."""
     if _PADDED.fullmatch(text):
         return is_gold
-    if read_quantity(text) or _SIMPLE_TERM.fullmatch(text):
+    if read_quantity(text) or _SIMPLE_TERM.fullmatch(text) or is_tally(text):
         return False
     if span := _range(text):
         low, high = (float(end) for end in span[0])
         return is_gold or " to " in text or ("- " not in text and low < high)
     return not _OPERATOR.search(text) and bool(_FORMS.search(text))
+
+
+def is_tally(text: str) -> bool:
+    """Return whether the text lists numbers that each name what they count, as "4 cats, 9 dogs" does."""
+    counts = [read_quantity(part.strip()) for part in re.split(r",? and |, |(?<!\d),|;", text)]
+    return len(counts) > 1 and all(count and count.unit.words for count in counts)
 
 
 def same_literal(answer: str, gold: str) -> bool:

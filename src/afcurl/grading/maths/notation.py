@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from afcurl.grading.boxes import brace_pairs
-from afcurl.grading.maths.units import SCALES
+from afcurl.grading.maths.scales import SCALES
 
 _FONT = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf|tt)|mbox|boldsymbol|boxed|fbox|bm)\s*\{")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from afcurl.grading.maths.units import SCALES, Unit, read_unit
+from afcurl.grading.maths.scales import ALSO_NOUNS, CJK, scale_of
+from afcurl.grading.maths.units import CJK_NOUN, Unit, read_unit
 
 RELATIVE_TOLERANCE = Fraction(1, 10**6)
 _FLOAT_DIGITS = 15
@@ -24,6 +25,7 @@ _FORMS = [
         rf"(?P<decimal>{_DECIMAL})",
     )
 ]
+_NEXT_WORD = re.compile(rf" ?(?!{CJK_NOUN})({CJK}|[^\s\d.,;()/%^-]{{2,}})\.?")
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,10 @@ def read_quantity(text: str) -> Quantity | None:
     rest = text[match.end() :]
     if "top" in match.groupdict() and re.match(r" ?[a-zA-Z]\b", rest):
         return None  # a fraction of a variable
-    while (word := re.match(r" ?([a-zA-Z]+?)s?\b", rest)) and word[1].lower() in SCALES:
-        value, last_place, rest = value * SCALES[word[1].lower()], None, rest[word.end() :]
+    while (word := _NEXT_WORD.match(rest)) and (scale := scale_of(word[1])):
+        if value == 1 and word[1].lower() in ALSO_NOUNS:
+            break
+        value, last_place, rest = value * scale, None, rest[word.end() :]
     percent = re.match(r" ?(?:%|per ?cent\b)", rest)
     unit = read_unit(rest[percent.end() :] if percent else rest)
     if unit is None:

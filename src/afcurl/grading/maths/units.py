@@ -9,8 +9,10 @@ from itertools import product
 from math import isclose, prod
 from typing import Any, NamedTuple
 
-SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7}
-SCALES |= {"billion": 10**9, "bn": 10**9, "trillion": 10**12, "quadrillion": 10**15}
+from afcurl.grading.maths.scales import CJK, is_scale
+
+# These only look like numbers: 千克 is a kilogram, 三角形 a triangle, and 조각 a piece.
+CJK_NOUN = "[百千兆](?:[克米瓦卡焦帕伏赫升牛欧]|字节|比特)|.[角边邊]形|조각"
 
 _MAX_WORDS = 12
 _WORD = re.compile(r"(/|[°¢]|[^\W\d_]+(?:['’-][^\W\d_]+)*)(?: ?\^ ?\{ ?(-?[1-4]) ?\})?")
@@ -19,6 +21,14 @@ _HEDGE = re.compile(
     r"(?:or|and|not|no|plus|minus|negative|least|most|over|under|above|below|than|maybe|perhaps|possibly|wrong"
     r"|incorrect|false|factorial|root|power|choose|mod|divided|halved|halves|half|twice|doubled?|tripled?|pi)s?"
 )
+# Hedges that may begin a compound noun, as in "power tools" and "wrong answers".
+_COMPOUND = re.compile(r"(?:power|root|double|triple) \w{3,}|(?:negative|wrong|incorrect|false) \w+[^isu]s")
+# Chinese, Japanese and Korean join their numerals and hedges to the counter.
+_CJK_HEDGE = re.compile(
+    r"[零一二三四五六七八九十百两兩半打多余餘几幾或和加减不非没错负約约超之乘乗弱強백십반쯤]|^[成割折来여할]|[平立次]方$|[かや]$"
+    r"|以[上下内]|左右|上下|前後|未満|程度|至少|可能|根号|[くぐ]らい|ほど|ない|または|ダース|이[상하내]|초과|정도|또는|아[니님]|다스|제곱$"
+)
+_DATA_UNIT = re.compile(r"((?i:[kmgtp]))(i?)(bit|b|B)(ps)?")
 _CARDINAL = re.compile(
     r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
     r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|\w*illion|dozen|lakh|crore|bn)s?"
@@ -28,7 +38,8 @@ _PART = re.compile(rf"(?:{_ORDINAL.pattern})s|(?:thousand|\w*illion)ths?")
 _FILLERS = {"a", "an", "the", "of", "each", "total", "all", "altogether", "left", "more", "old", "long", "unit"}
 _POWERS_BEFORE, _POWERS_AFTER = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}, {"squared": 2, "cubed": 3}
 _LETTERS = "mgshlLNJWVAKCF"  # any other letter is a variable
-_PREFIXES = ("", "tera", "giga", "mega", "kilo", "hecto", "deci", "centi", "milli", "micro", "nano", "pico")
+_PREFIXES = {"", "peta", "tera", "giga", "mega", "kilo", "hecto", "deci", "centi", "milli", "micro", "nano", "pico"}
+_PREFIXES |= {"kibi", "mebi", "gibi", "tebi"}
 _IRREGULAR = {"people": "person", "children": "child", "men": "man", "women": "woman", "mice": "mouse"}
 _IRREGULAR |= {"geese": "goose", "teeth": "tooth"}
 _CURRENCIES = {"dollar": ("usd",), "cent": ("¢",), "euro": ("eur",), "gbp": (), "yen": ("jpy",), "rupee": ("inr",)}
@@ -46,6 +57,8 @@ _READINGS: dict[str, tuple[str, ...]] = {
     "hz": ("hertz",),
     "ev": ("eV",),
     "kwh": ("kWh",),
+    "bps": ("bit/s",),
+    "Bps": ("byte/s",),
     **dict.fromkeys(("am", "pm", "at", "an", "as", "unit"), ()),
 }
 
@@ -86,7 +99,7 @@ def read_unit(text: str) -> Unit | None:
     text = re.sub(r"(?i:°|\bdeg(?:rees?)?) ?(C|F|K|(?i:celsius|fahrenheit|kelvin))\b", _temperature, text)
     if not text.strip():
         return Unit()
-    if _WORD.sub("", text).strip(" ().-") or text.rstrip().endswith(("/", "-")):
+    if _WORD.sub("", text).strip(" ().。-") or text.rstrip().endswith(("/", "-")):
         return None
     found = _WORD.findall(text)
     if not 0 < len(found) <= _MAX_WORDS or re.match(r" ?[/\\-]|[a-zA-Z](?![a-zA-Z/])", text):
@@ -106,14 +119,22 @@ def _changes_number(word: str, following: str) -> bool:
     parts = word.lower().split("-")
     if _ORDINAL.fullmatch(parts[-1]):
         return not following or bool(_sizes(following)) or following.lower() in _FILLERS
-    return any(pattern.fullmatch(parts[-1]) for pattern in (_CARDINAL, _PART)) or any(map(_HEDGE.fullmatch, parts))
+    if re.search(CJK, word):
+        word = re.sub(CJK_NOUN, "_", word)
+        return bool(_CJK_HEDGE.search(word)) or any(map(is_scale, word))
+    if _CARDINAL.fullmatch(parts[-1]) or _PART.fullmatch(parts[-1]) or is_scale(parts[-1]) or is_scale(word.lower()):
+        return True
+    noun = [*parts, following.lower()][1].partition("-")[0]
+    if _COMPOUND.fullmatch(f"{parts[0]} {noun}") and noun not in _FILLERS:
+        parts = parts[1:]
+    return any(map(_HEDGE.fullmatch, parts))
 
 
 def _may_lead(word: str, is_apart: bool) -> bool:
     """Short words and those that touch the number are variables, unless they are units."""
     if word.lower() in _POWERS_AFTER:
         return False
-    is_noun = is_apart and max(map(len, word.split("-"))) > 2
+    is_noun = bool(re.match(CJK, word)) or (is_apart and max(map(len, word.split("-"))) > 2)
     return is_noun or word.lower() in ("am", "pm", *_POWERS_BEFORE) or word in _READINGS or bool(_sizes(word))
 
 
@@ -143,6 +164,10 @@ def _stem(noun: str) -> str:
 @lru_cache(maxsize=4096)
 def _sizes(word: str) -> tuple[_Size, ...]:
     """What the word may be as a unit. Pint is only ever given one word, so it evaluates nothing."""
+    if data := _DATA_UNIT.fullmatch(word):  # Pint would read Mb as megabarns
+        prefix = (data[1].upper() + data[2]) if data[2] or data[1] not in "kK" else "k"
+        name = prefix + ("B" if data[3] == "B" else "bit")
+        return (_size(f"{name}/s" if data[4] else name),)
     spellings = [word] if len(word) == 1 else [word, word.lower()]
     for spelling in (*spellings, *([word.lower().removesuffix("s")] if len(word) > 3 else ())):
         if spelling in _READINGS:
