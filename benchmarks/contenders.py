@@ -176,13 +176,12 @@ def trl_teach(args, micro_batch):
 def afcurl_greedy(args, _):
     """Decoding alone, with an adapter, of rows that share no prefix and never end."""
     from afcurl.core.types import Request
-    from afcurl.grading.task import Task
     from afcurl.rollout.opening import open_chat, open_model
 
     config = load_config("paper", settings_of(args) | {"model": args.model})
     model = open_model(
-        config, Task(config), open_chat(config), sequences=args.batch_size, prompt_tokens=GREEDY_PROMPT
-    ).model
+        config.for_model, open_chat(config.for_model), sequences=args.batch_size, prompt_tokens=GREEDY_PROMPT
+    )
     model.chat.stop_ids = ()
     prompts = [tuple(Random(row).choices(range(100, 9000), k=GREEDY_PROMPT)) for row in range(args.batch_size)]
     prefilled = []

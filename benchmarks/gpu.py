@@ -24,12 +24,11 @@ def parity(folder, dtype, quantize):
     from afcurl.core.config import load_config
     from afcurl.core.types import Request
     from afcurl.engine.engine import Engine
-    from afcurl.grading.task import Task
     from afcurl.rollout.opening import open_chat, open_model
 
     settings = {"runtime.dtype": dtype, "runtime.quantize": quantize, "sampling.max_new_tokens": 32}
     config = load_config("paper", settings | {"model": str(folder)})
-    model = open_model(config, Task(config), open_chat(config), sequences=3, prompt_tokens=64, trains=True).model
+    model = open_model(config.for_model, open_chat(config.for_model), sequences=3, prompt_tokens=64, trains=True)
     policy, parameters = model.policy, list(model.policy.adapter.parameters().values())
     found = {"fast sampler": isinstance(model.decoder, Engine) and policy.why_unpacked is None}
     requests = [Request(tuple(range(9, 30 + 7 * n)), 4 + 5 * n, 0.7, 0.9, n) for n in range(5)]

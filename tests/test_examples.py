@@ -17,8 +17,14 @@ def _small(model_folder, monkeypatch):
     monkeypatch.setenv("STEPS", "2")
 
 
+def by_name(source):
+    """Two steps leave the tiny model below its control, so its step must be named."""
+    return source.replace('test.drop(columns="action"))', 'test.drop(columns="action"), checkpoint=2)')
+
+
 def example(name):
-    return runpy.run_path(str(ROOT / "examples" / name))
+    Path(name).write_text(by_name((ROOT / "examples" / name).read_text(encoding="utf-8")), encoding="utf-8")
+    return runpy.run_path(name)
 
 
 def test_a_dataframe_gets_predictions():
@@ -39,6 +45,8 @@ def test_function_calls_are_taught(capsys):
 
 def test_the_notebook_runs_in_a_kernel_and_shows_one_bar_for_each_call():
     notebook = nbformat.read(ROOT / "examples" / "dataframe.ipynb", as_version=4)
+    for cell in notebook.cells:
+        cell.source = by_name(cell.source)
     nbclient.execute(notebook, cwd=str(Path.cwd()))
     training, _, predicting = (cell.outputs for cell in notebook.cells[5::2])
     (bar,) = (output.data["text/html"] for output in training if output.output_type == "display_data")

@@ -63,7 +63,7 @@ def test_results_have_short_reprs(model_folder):
     before, after = (f"{line['balanced_accuracy']:.1%}" for line in (run.before, run.after))
     assert repr(run) == f"<Run 'run': 6 steps, balanced accuracy {before} to {after} on 2 dev problems>"
     results = afcurl.evaluate(run, "a.csv")
-    assert repr(results).startswith(f"[<run on a.csv, 10 problems: accuracy {results[0]['accuracy']:.1%}, control ")
+    assert repr(results).startswith("[<run on a.csv, 10 problems: balanced accuracy 0.0%, control ")
     assert len(repr(results)) < 250
     assert repr(afcurl.data("a.csv")) == "<Dataset 'a.csv': 10 problems, answers: labels>"
 
@@ -81,7 +81,7 @@ def test_results_have_short_reprs(model_folder):
         (lambda: afcurl.train(settings={"lora.target_modules": []}), "Did you mean 'lora.targets'"),
         (lambda: afcurl.train(steps=2.5), "The setting steps cannot be 2.5"),
         (lambda: afcurl.train(callbacks=[object()]), r"A callback is a function f\(event\)"),
-        (lambda: afcurl.train(progress="yes"), "progress must be False"),
+        (lambda: afcurl.train(progress="yes"), "and must be False"),
         (lambda: afcurl.evaluate("run"), "missing a required argument: 'data'"),
         (lambda: afcurl.evaluate([object()], "sensors"), "must be a name or a path"),
         (lambda: afcurl.evaluate("run", "sensors", k="2"), "must be a whole number"),
@@ -110,4 +110,4 @@ print(afcurl.data([{"question": "1 + 1?", "answer": 2}]).kind)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     extras = [f'"afcurl[{extra}]"' for extra in ("xlsx", "hub", "tensorboard", "wandb")]
-    assert done.stdout.split() == [*extras, "numbers"], done.stderr
+    assert done.stdout.split() == [*extras, "maths"], done.stderr

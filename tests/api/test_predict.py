@@ -36,7 +36,7 @@ def read(path):
 
 def test_every_row_and_column_comes_back_with_a_label_spelled_as_in_training(run, cli, caplog):
     Path("new.csv").write_text("Export of May\n\nstate;NOTE;load\nheat;=1+1;50,5\ncool;-3;\n;x;\nheat;é;007\n")
-    assert "3 of 4 rows" in cli("predict", run, "new.csv", "--out", "deep/out.csv").stdout
+    assert "2 of 4 rows" in cli("predict", run, "new.csv", "--out", "deep/out.csv").stdout
     header, *rows = read("deep/out.csv")
     assert (
         header == ["state", "NOTE", "load", "prediction", "confidence"]
@@ -48,7 +48,7 @@ def test_every_row_and_column_comes_back_with_a_label_spelled_as_in_training(run
         ["", "x", ""],
         ["heat", "é", "007"],
     ]
-    assert [row[3] for row in rows] == ["1", "0", "", "1"] and 0.5 < float(rows[0][4]) <= 1
+    assert [row[3] for row in rows] == ["1", "", "", "1"] and 0.5 < float(rows[0][4]) <= 1
 
 
 def test_json_keeps_its_numbers_and_nested_fields(run):

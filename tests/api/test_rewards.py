@@ -11,14 +11,16 @@ import pytest
 
 import afcurl
 from afcurl import AfcurlError
-from afcurl.results.attempts import Attempt
+from afcurl.core.attempts import Attempt
+from afcurl.core.stats import paired_change, paired_difference
 from afcurl.results.comparison import compare
-from afcurl.results.stats import paired_change, paired_difference
 from afcurl.results.verdict import headline
+from afcurl.tasks.reward import NoGolds, UserReward
 
 ROWS = [{"Prompt": f"Pump {n}?", "Letter": "ae"[n % 2], "n": n} for n in range(20)]
 UNSEEN = [{"Prompt": f"Fan {n}?", "Letter": "ae"[n % 2], "n": n} for n in range(30)]
 SMALL = {"runtime.dtype": "float32", "optimizer.lr": 0.01, "validation.problems": 4, "validation.every": 2}
+BY_REWARD = UserReward(NoGolds())
 SOURCE = "def letters(completion, row):\n    return completion.count(row['Letter']) / 10\n"
 
 
@@ -180,9 +182,9 @@ def test_one_text_for_every_question_is_no_success():
         fields = {"terms": {"five": reward}, "reward": reward}
         return [[Attempt(f"{n}?", "", text.format(n), 5, True, None, *[False] * 3, **fields)] for n in range(20)]
 
-    assert compare(attempts("It is {}", 1.0), attempts("{}", 0.0)).verdict == "better"
+    assert compare(attempts("It is {}", 1.0), attempts("{}", 0.0), BY_REWARD).verdict == "better"
     assert "one answer to everything, 'I do not know'" in headline(
-        compare(attempts("I do not know", 1.0), attempts("{}", 0.0))
+        compare(attempts("I do not know", 1.0), attempts("{}", 0.0), BY_REWARD)
     )
 
 
@@ -191,8 +193,11 @@ def test_a_term_that_was_given_up_is_named_in_the_headline():
         fields = {"terms": {"five": five, "topic": topic}, "reward": 2 * five + topic}
         return [[Attempt(f"{n}?", "", str(n), 5, True, None, *[False] * 3, **fields)] for n in range(20)]
 
-    assert headline(compare(attempts(1, 0), attempts(0, 1))) == "Better than its base by your reward. Its topic fell."
-    assert headline(compare(attempts(1, 1), attempts(0, 1))) == "Better than its base by your reward."
+    assert (
+        headline(compare(attempts(1, 0), attempts(0, 1), BY_REWARD))
+        == "Better than its base by your reward. Its topic fell."
+    )
+    assert headline(compare(attempts(1, 1), attempts(0, 1), BY_REWARD)) == "Better than its base by your reward."
 
 
 def test_a_pasted_file_without_golds_gives_the_rows_of_a_clean_one():

@@ -48,9 +48,10 @@ def test_a_run_leaves_its_logs_and_an_adapter_that_peft_loads(train):
 
 
 def test_the_next_command_works(train, cli):
-    command = shlex.split(train("--steps", 1, "--set", "test=a.csv").stdout.splitlines()[-1])
+    Path("b.csv").write_text(Path("a.csv").read_text().replace("Pump", "Fan"))
+    command = shlex.split(train("--steps", 1, "--set", "test=b.csv").stdout.splitlines()[-1])
     (result,) = cli(*command[1:], "--json").records
-    assert (Path(result["data"]).name, result["problems"]) == ("a.csv", 10)
+    assert (Path(result["data"]).name, result["problems"]) == ("b.csv", 10)
 
 
 def test_the_stored_settings_repeat_the_run(train, cli):
@@ -105,7 +106,8 @@ def test_another_run_or_a_users_folder_is_never_overwritten(train):
 
 def test_long_prompts_are_skipped_and_counted_in_training_and_kept_in_eval(train, cli):
     Path("a.csv").write_text(f"question,answer\nShort?,1\n{'~' * 500},2\n")
-    assert "Skipped 1 of 2 training prompts" in train("--steps", 1, "--set", "validation.every=0").stderr
+    shown = train("--steps", 1, "--set", "validation.every=0", "--set", "prompt.max_tokens=384").stderr
+    assert "2 rows read = 1 trained + 0 validated + 1 left out.\n  1 are over prompt.max_tokens (384)." in shown
     assert {r["prompt"] for r in lines("run/rollouts.jsonl")} == {"Short?"}
     assert lines("run/validation.jsonl") == []
     assert cli("eval", "run", "--data", "a.csv", "--json").records[0]["problems"] == 2

@@ -52,7 +52,7 @@ def test_a_run_is_compared_with_its_own_base_which_is_sampled_once(train, cli, m
 
 
 def test_the_columns_of_table_a2(monkeypatch):
-    replies = ["abc</think>\\boxed{4}", "It is 5", "\\boxed{0}", "hmm</think>no", "?" * 100]
+    replies = ["abc</think>\\boxed{4}", "It is 5", "</think>\\boxed{0}", "hmm</think>no", "?" * 100]
     reply_with(monkeypatch, lambda number: replies[number - 4], None)
     model = tiny.save("thinker", template=tiny.THINKING)
     (result,) = afcurl.evaluate(model, questions("q.csv", range(4, 9)), settings=SETTINGS)
@@ -64,8 +64,8 @@ def test_the_columns_of_table_a2(monkeypatch):
         "boxed_rate_correct": 1 / 2,
         "boxed_rate_incorrect": 1 / 3,
         "mean_chars_correct": (20 + 7) / 2,
-        "mean_chars_incorrect": (9 + 13 + 64) / 3,
-        "mean_think_chars": (3 + 7 + 9 + 3 + 64) / 5,
+        "mean_chars_incorrect": (17 + 13 + 64) / 3,
+        "mean_think_chars": (3 + 7 + 0 + 3 + 64) / 5,
     }
     assert {key: result[key] for key in expected} == pytest.approx(expected)
 

@@ -16,6 +16,8 @@ from pretend import SETTINGS, boxed, questions, reply_with, unboxed
 import afcurl
 from afcurl.core import files
 from afcurl.core.errors import AfcurlError
+from afcurl.evals import subject
+from afcurl.grading.graders import NumberGrader
 from afcurl.reports.evidence import read_runs
 from afcurl.results import history
 from afcurl.results.store import Store
@@ -74,7 +76,7 @@ def test_a_run_measured_under_anothers_settings_keeps_its_own_result(train):
     assert verdict("b") == (40, 0.9) and titles("b")[0] == "test.csv, 40 problems, 64 tokens"
 
 
-def test_a_problem_counts_once_whatever_names_it(train, caplog):
+def test_a_problem_counts_once_whatever_names_it(train):
     train()
     questions("t.csv", range(1, 7))
     for name in ("t.csv", "./t.csv", Path("t.csv").resolve(), shutil.copy("t.csv", "copy.csv")):
@@ -82,13 +84,26 @@ def test_a_problem_counts_once_whatever_names_it(train, caplog):
         assert sum("Say 1." in tiny.tokenizer().decode(one.prompt) and not one.until for one in train.requests) == 2
     assert verdict()[0] == 6 and len(titles()) == 1
     (result,) = afcurl.evaluate("run", questions("u.csv", [5, 6, 7, 7, 7]))
-    assert result["problems"] == 3 and "2 rows repeat an earlier one (first: u.csv, line 5)" in caplog.text
-    assert verdict()[0] == 7
+    assert result["problems"] == 5
+    assert verdict()[0] == 9
 
 
-def test_rows_of_a_table_that_differ_only_in_their_time_all_count():
-    Path("a.csv").write_text("time,heat,y\n10:00,1,a\n10:01,1,a\n10:01,1,a\n10:02,2,b\n")
-    assert len(afcurl.data("a.csv", target="y").each_once().problems) == 3
+def test_every_row_counts_and_each_question_is_asked_once(train):
+    train()
+    Path("a.csv").write_text("question,answer\nSay 7.,7\nSay 7.,7\nSay 7.,7\nSay 7.,8\nSay 9.,9\n")
+    train.requests.clear()
+    (result,) = afcurl.evaluate("run", "a.csv", base=False)
+    assert (result["problems"], result["accuracy"], len(train.requests)) == (5, 0.8, 2)
+
+
+def test_saved_grades_are_not_reused_once_the_grading_code_has_changed(train, monkeypatch):
+    train()
+    questions("t.csv", range(1, 7))
+    assert afcurl.evaluate("run", "t.csv", base=False)[0]["accuracy"] == 1
+    monkeypatch.setattr(NumberGrader, "same", lambda *_: False)
+    assert afcurl.evaluate("run", "t.csv", base=False)[0]["accuracy"] == 1
+    monkeypatch.setattr(subject, "grading_digest", lambda: "mended")
+    assert afcurl.evaluate("run", "t.csv", base=False)[0]["accuracy"] == 0
 
 
 def test_a_question_in_other_letter_case_was_trained_on(train):

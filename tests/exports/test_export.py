@@ -44,7 +44,7 @@ def test_a_merged_model_is_the_trained_one_and_not_the_base(architecture):
 )
 def test_the_exported_template_writes_the_training_prompt(template):
     config = run_of(tiny.save("model", template=template), **{"prompt.template_args.enable_thinking": False}).config()
-    chat = open_chat(config)
+    chat = open_chat(config.for_model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(afcurl.export("run", format="merged", out="merged"))
     messages = [{"role": "system", "content": chat.system}, {"role": "user", "content": "Pump?"}]
     assert tuple(tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]) == chat.prompt(

@@ -6,13 +6,13 @@ import pytest
 import tiny
 import torch
 import transformers
+from setups import judge_of
 from shipping import in_peft, needs_llama_cpp, run_of, served
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 import afcurl
 from afcurl.core.types import Completion, Problem
-from afcurl.grading.task import Task
 from afcurl.rollout.endpoint import Endpoint
 from afcurl.rollout.opening import open_chat
 from afcurl.rollout.remote import RemoteSampler
@@ -126,7 +126,7 @@ def largest_gap(server, model, ids):
 def test_a_tiny_model_gives_the_same_ids_and_probabilities(kind, family, template, shape, precision):
     model = saved_model(kind, tokenizer_like(family, template), **shape)
     config = run_of(model, 0.05, **{"prompt.template_args.enable_thinking": False} if kind == "qwen3" else {}).config()
-    chat, trained = open_chat(config), in_peft(model).requires_grad_(False)
+    chat, trained = open_chat(config.for_model), in_peft(model).requires_grad_(False)
     with served(afcurl.export("run", format="gguf", out="m.gguf", precision=precision)) as server:
         for text in TEXTS:
             assert tuple(server.ids("<|end|>" + text)) == chat.encode("<|end|>" + text)
@@ -146,7 +146,7 @@ def test_the_tokenizers_of_that_test_differ():
 def test_smollm2_served_by_llama_cpp_is_measured_as_it_is_here():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config = run_of(name, 0.003).config()
-    chat, problems = open_chat(config), afcurl.data("arithmetic").problems[:20]
+    chat, problems = open_chat(config.for_model), afcurl.data("arithmetic").problems[:20]
     with served(afcurl.export("run", format="gguf", out="m.gguf")) as server:
         for text in (*TEXTS, *(p.prompt for p in (*problems, *afcurl.data("sensors").problems[:20]))):
             assert prompt_ids(server, chat, text) == chat.prompt(text)
@@ -172,14 +172,14 @@ def test_a_thinking_model_that_is_forced_to_answer_reads_its_thought_once():
             prompts.append(endpoint.rendered(body)) or {"choices": [{"message": {}}]}
         )
         cut_off = Completion("Let me see", finished=False)
-        list(RemoteSampler(endpoint, Task(config), config.sampling, {}).force([(Problem("Q?", "1"), cut_off)]))
+        list(RemoteSampler(endpoint, judge_of(config), config.sampling, {}).force([(Problem("Q?", "1"), cut_off)]))
     assert prompts[0].endswith("<think>\nLet me see\n</think>\n\nThe final answer is \\boxed{")
     assert prompts[0].count("think>") == 2
 
 
 def test_tools_that_a_template_would_drop_are_written_as_in_training():
     model = saved_model("llama", tokenizer_like("smollm", tiny.CHATML))
-    chat = open_chat(run_of(model).config())
+    chat = open_chat(run_of(model).config().for_model)
     parameters = {"type": "object", "properties": {"room": {"type": "string", "enum": ["é", "<b>"]}}}
     tools = [
         {"type": "function", "function": {"name": n, "description": "It's", "parameters": parameters}} for n in "ab"
@@ -204,7 +204,7 @@ def test_tools_that_a_template_would_drop_are_written_as_in_training():
 def test_the_server_writes_the_date_of_training(default, settings, shown):
     dated = "{% if not date_string is defined %}{% set date_string = " + default + " %}{% endif %}{{ date_string }}"
     model = saved_model("llama", tokenizer_like("llama-bpe", dated + tiny.CHATML))
-    chat = open_chat(run_of(model, **settings | {"prompt.date": "2031-02-03"}).config())
+    chat = open_chat(run_of(model, **settings | {"prompt.date": "2031-02-03"}).config().for_model)
     assert chat.decode(chat.prompt("Q")).startswith(shown)
     with served(afcurl.export("run", format="gguf", out="m.gguf")) as server:
         assert prompt_ids(server, chat, "Q") == chat.prompt("Q")

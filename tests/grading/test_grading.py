@@ -13,14 +13,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from places import DATA
+from setups import judge_of
 
 import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem
-from afcurl.grading.graders import grader_for
 from afcurl.grading.maths import child, compare, scales, units
-from afcurl.grading.task import Task
+from afcurl.tasks.maths import Maths
+from afcurl.tasks.task import judge_for
+from afcurl.tasks.text import Text
 
 CASES_FILE = DATA / "grading_cases.jsonl"
 CASES = [json.loads(line) for line in CASES_FILE.read_text(encoding="utf-8").splitlines()]
@@ -33,7 +35,7 @@ LABELS = ("safe", "not safe", "A")
 
 
 def grade(text, gold, settings=None, choices=(), finished=True):
-    return Task(load_config("paper", settings)).grade(
+    return judge_of(load_config("paper", settings)).grade(
         Problem("Q?", gold, choices, "f.csv, line 2"), Completion(text, finished)
     )
 
@@ -83,9 +85,9 @@ NOT_MATHS = {
 @given(data=st.data())
 def test_two_different_dates_codes_ranges_or_ratios_never_match(kind, data):
     spellings = data.draw(st.lists(data.draw(st.sampled_from(NOT_MATHS[kind])), min_size=2, max_size=8, unique=True))
-    for is_text, (gold, answer) in product((False, True), product(spellings, repeat=2)):
-        problem = Problem("Q?", gold, is_text=is_text)
-        assert grader_for(problem).judge(f"\\text{{{answer}}}", problem, "").correct == (answer == gold)
+    for task, (gold, answer) in product((Maths(), Text()), product(spellings, repeat=2)):
+        problem = Problem("Q?", gold)
+        assert task.grader().judge(f"\\text{{{answer}}}", problem, "").correct == (answer == gold)
 
 
 def test_what_is_nested_too_deeply_is_wrong_without_being_read(monkeypatch):
@@ -187,7 +189,7 @@ def test_what_the_strict_reward_accepts(text, gold, valid):
     ],
 )
 def test_the_lenient_reading(text, gold, right):
-    assert Task(load_config()).is_right_unmarked(Problem("Q?", gold), text) == right
+    assert judge_of(load_config()).is_right_unmarked(Problem("Q?", gold), text) == right
 
 
 def test_labels():
@@ -210,7 +212,7 @@ def test_labels():
 )
 def test_the_one_label_that_a_text_names(text, label):
     problem = Problem("Q?", "safe", LABELS)
-    assert Task(load_config()).grader(problem).read_unmarked(text, problem) == label
+    assert judge_of(load_config()).grader(problem).read_unmarked(text, problem) == label
 
 
 @pytest.mark.parametrize(("name", "region"), [("grading.jsonl", "boxed"), ("bold.jsonl", "delimiter")])
@@ -257,7 +259,7 @@ def test_emphasis_is_no_part_of_an_answer(line, answer):
         (["B"], "maths", "b", True),
         (["B"], "maths", "(B) nonsense", False),
         (["5", "7", "5", "7"], "labels", "\\frac{10}{2} \\text{ cats}", True),
-        (["007", "8", "9"], "numbers", "7", True),
+        (["007", "8", "9"], "maths", "7", True),
         (["007", "A-12", "B-14", "C-15", "KX9"], "text", "7", False),
         (["Paris, France", "Rome", "Oslo"], "text", "France, Paris", False),
         (["1,000 cranes", "Rome", "Oslo", "Bern", "Riga"], "text", "\\text{1000 Cranes}", True),
@@ -270,7 +272,9 @@ def test_every_command_grades_by_the_kind_of_the_files_answers(golds, kind, answ
     ]
     Path("a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     dataset = afcurl.data("a.jsonl")
-    as_in_eval = Task(load_config()).grade(dataset.problems[0], Completion(rows[0]["completion"]))
+    as_in_eval = judge_for(dataset.task.kind, load_config().for_judge).grade(
+        dataset.problems[0], Completion(rows[0]["completion"])
+    )
     assert (dataset.kind, as_in_eval.correct, afcurl.grade("a.jsonl")[0]["correct"]) == (kind, right, right)
 
 
@@ -335,5 +339,9 @@ def test_a_row_that_cannot_be_graded_keeps_its_place(cli):
 
 def test_real_completions_get_their_published_verdicts(public_data):
     for path in sorted((public_data / "completions").glob("*.jsonl")):
-        published = [json.loads(line)["published_correct"] for line in path.read_text(encoding="utf-8").splitlines()]
+        rows = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+        # The publishers also credit a box that stands only inside the thought.
+        published = [
+            row["published_correct"] and "\\boxed" in row["completion"].rpartition("</think>")[2] for row in rows
+        ]
         assert [result["correct"] for result in afcurl.grade(path)] == published

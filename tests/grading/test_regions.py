@@ -5,12 +5,12 @@ import tiny
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from setups import judge_of
 from tokenizers import Tokenizer, decoders, models
 
 from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem
-from afcurl.grading.task import Task
 from afcurl.policy.chat import Chat
 
 REGIONS = {
@@ -20,7 +20,8 @@ REGIONS = {
     "regex": {"kind": "regex", "pattern": r"⇒ (?P<answer>[^;\n]+);", "example": "⇒ {answer};"},
 }
 TASKS = {
-    name: Task(load_config("default", {"region": region, "grader.kind": "exact"})) for name, region in REGIONS.items()
+    name: judge_of(load_config("default", {"region": region, "grader.kind": "exact"}))
+    for name, region in REGIONS.items()
 }
 
 prose = st.lists(st.sampled_from([*"ab 1.\n{}é€数🙂\\", "👩‍🔬", "heat ", "answer ", "box"])).map("".join)
@@ -28,7 +29,7 @@ answers = st.text("xy12é数🙂", min_size=1)
 
 
 def graded(region, text, finished=True):
-    task = TASKS[region] if isinstance(region, str) else Task(load_config("default", {"region": region}))
+    task = TASKS[region] if isinstance(region, str) else judge_of(load_config("default", {"region": region}))
     return task.grade(Problem("Q?", "7"), Completion(text, finished))
 
 
@@ -115,7 +116,7 @@ def test_as_models_write_it(region, text, extracted):
 
 
 def test_the_tail_is_read_alone_and_only_if_the_completion_ends():
-    task, problem = Task(load_config("default", {"region.kind": "tail"})), Problem("Q?", "go", ("go", "stop"))
+    task, problem = judge_of(load_config("default", {"region.kind": "tail"})), Problem("Q?", "go", ("go", "stop"))
     text = "Not stop, I would say. So: go"
     result = task.grade(problem, Completion(text, tail_start=20))
     assert (result.correct, result.answer_start) == (True, 20)

@@ -20,9 +20,10 @@ from afcurl import AfcurlError, Problem
 from afcurl.core.config import load_config
 from afcurl.core.types import Completion
 from afcurl.grading import structured
-from afcurl.grading.task import Task
 from afcurl.policy.chat import Chat
 from afcurl.problems.builtin import commands
+from afcurl.tasks.calls import Calls
+from afcurl.tasks.task import judge_for
 
 GOLD = '{"name": "dim", "arguments": {"room": "hall", "level": 1}}'
 SCHEMA = {"type": "object", "properties": {"level": {"type": "integer", "maximum": 9}}, "required": ["level"]}
@@ -36,7 +37,9 @@ VALUES = st.recursive(
 
 
 def grade(text, gold=GOLD, **settings):
-    return Task(load_config("default", {"region.kind": "json"} | settings)).grade(Problem("?", gold), Completion(text))
+    return judge_for(Calls(), load_config("default", {"region.kind": "json"} | settings).for_judge).grade(
+        Problem("?", gold), Completion(text)
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,6 @@ import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.engine.engine import Engine
-from afcurl.grading.task import Task
 from afcurl.policy import adapter, blocks, text_model
 from afcurl.policy.chat import Chat
 from afcurl.policy.kernels import network
@@ -37,7 +36,7 @@ def _no_search_for_a_tokenizer(monkeypatch):
 def opened(run="run"):
     config = (folder := RunFolder(Path(run))).config()
     stored, _ = folder.adapter_at("last")
-    return open_model(config, Task(config), open_chat(config), sequences=1, prompt_tokens=20, adapter=stored).model
+    return open_model(config.for_model, open_chat(config.for_model), sequences=1, prompt_tokens=20, adapter=stored)
 
 
 @pytest.mark.parametrize("kind", [*tiny.TEXT_MODELS, *tiny.MULTIMODAL])
@@ -99,7 +98,7 @@ def test_a_tokenizer_that_loses_spaces_is_refused():
     stored = json.loads(Path("model/tokenizer.json").read_text())
     Path("model/tokenizer.json").write_text(json.dumps(stored | {"pre_tokenizer": {"type": "Whitespace"}}))
     with pytest.raises(AfcurlError, match=r"turns 'Two words, then 12 more.' into 'Twowords"):
-        open_chat(load_config("default", {"model": "model"}))
+        open_chat(load_config("default", {"model": "model"}).for_model)
 
 
 def test_a_template_writes_the_runs_date_and_so_does_its_export():

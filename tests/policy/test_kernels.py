@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from afcurl.core.config import load_config
 from afcurl.engine.choice import draw, draw_without_waiting
-from afcurl.grading.task import Task
 from afcurl.policy.attention import Layer
 from afcurl.policy.frozen import Frozen, Paneled, freeze
 from afcurl.policy.kernels import library, panels
@@ -209,7 +208,7 @@ def test_only_weights_that_were_stored_in_bf16_are_rounded():
 @pytest.mark.parametrize("setting", [{}, {"runtime.dtype": "float32"}, {"runtime.kernels": False}], ids=str)
 def test_a_setting_that_asks_for_plain_numbers_gets_no_integers(setting):
     config = load_config("default", {"model": tiny.save("model", tiny.model().bfloat16()), **setting})
-    policy = open_model(config, Task(config), open_chat(config), sequences=1, prompt_tokens=8).model.policy
+    policy = open_model(config.for_model, open_chat(config.for_model), sequences=1, prompt_tokens=8).policy
     assert policy.has_int16 == (not setting and policy.dtype == torch.float32 and panels.are_fastest())
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import datasets
 import pytest
 from places import ROOT
+from setups import judge_of
 
 import afcurl
 from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion
-from afcurl.grading.task import Task
 
 ROWS = {"gsm8k": 1319, "math500": 500, "minerva": 272, "olympiadbench": 674, "amc23": 40}
 ROWS |= {"aime24": 30, "aime25": 30, "brumo25": 30, "cmimc25": 40, "hmmt25": 30}
@@ -24,7 +24,7 @@ SPELLINGS = {("5", "x=5")}
 
 @pytest.mark.parametrize(("name", "rows"), ROWS.items())
 def test_every_gold_is_right_against_itself_and_wrong_against_another(public_data, name, rows):
-    problems, task = afcurl.data(name).problems, Task(Config())
+    problems, task = afcurl.data(name).problems, judge_of(Config())
     assert len(problems) == rows
     for problem, other in zip(problems, problems[1:] + problems[:1], strict=True):
         own = task.grade(problem, Completion(f"So it is \\boxed{{\\displaystyle {problem.answer}}}."))

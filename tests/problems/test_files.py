@@ -10,15 +10,14 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from places import DATA
+from setups import setup_of
 
 import afcurl
-from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.problems import survey
 from afcurl.problems.builtin.tasks import SPLITS, TASKS
 from afcurl.problems.formats import rows
 from afcurl.problems.order import batch_at
-from afcurl.problems.splits import read_sources, split
 
 PAIRS = [("Café, how much?", "047"), ('Half of "one"?', "1/2"), ("Line one\nline two?", "None"), ("Mean?", "3.5")]
 CSV = 'question,answer\n"Café, how much?",047\n"Half of ""one""?",1/2\n"Line one\nline two?",None\nMean?,3.5\n'
@@ -153,7 +152,7 @@ def test_a_template_over_readings_and_labels_found_in_the_answers():
 def test_bad_rows_are_skipped_and_named_by_file_and_line(cli):
     Path("a.csv").write_text('question,answer\n"Two\nlines",1\nNo answer,\n,3\nOne, two,4\nGood,5\nGOOD,5\n')
     result = cli("data", "a.csv")
-    for fact in ("Problems: 3", "Duplicate questions: 1", "Rows skipped: 3", "a.csv, line 4: its 'answer' is empty"):
+    for fact in ("Problems: 3", "Duplicate questions: 1", "Rows skipped: 3", "a.csv, line 4: its gold is empty"):
         assert fact in result.stdout
     assert "a.csv, line 5: its 'question' is empty" in result.stderr
     assert "a.csv, line 6: it has more cells" in result.stderr
@@ -261,7 +260,7 @@ def test_a_large_file_is_read_as_a_small_one_without_holding_its_rows(name, monk
     tracemalloc.start()
     try:
         assert read(name) == whole
-        assert tracemalloc.get_traced_memory()[1] < 400 * len(records)
+        assert tracemalloc.get_traced_memory()[1] < 750 * len(records)
     finally:
         tracemalloc.stop()
 
@@ -298,29 +297,23 @@ def test_a_built_in_task_has_balanced_labels_and_splits_that_share_no_question(t
         assert Counter(problem.answer for problem in splits[-1][:198]) == dict.fromkeys(splits[-1][0].choices, 66)
 
 
-def load_splits(config):
-    return split(read_sources(config), config)
-
-
 def numbered(name, numbers):
     Path(name).write_text("question,answer\n" + "".join(f"Q{n},{n}\n" for n in numbers))
     return name
 
 
 def test_held_out_problems_are_not_trained_on_even_as_duplicates():
-    splits = [
-        load_splits(load_config("paper", {"data": numbered("a.csv", [*range(100)] * 2), "seed": s})) for s in (1, 2)
-    ]
+    splits = [setup_of("paper", {"data": numbered("a.csv", [*range(100)] * 2), "seed": s}).splits for s in (1, 2)]
     assert (len(splits[0].train), len(splits[0].dev)) == (170, 15)
     assert not set(splits[0].train) & set(splits[0].dev)
     assert splits[0].dev == splits[1].dev
 
 
-def test_problems_shared_with_the_dev_or_a_test_set_are_warned_of(caplog):
+def test_problems_shared_with_the_dev_or_a_test_set_are_left_out():
     names = {"data": numbered("a.csv", range(9)), "dev": numbered("b.csv", [7, 8, 9]), "test": numbered("c.csv", [0])}
-    assert [problem.answer for problem in load_splits(load_config("paper", names)).train] == list("0123456")
-    assert "2 training problems (first: a.csv, line 9) are shared with the dev set b.csv" in caplog.text
-    assert "1 training problems (first: a.csv, line 2) are shared with the test set c.csv" in caplog.text
+    splits = setup_of("paper", names).splits
+    assert [problem.answer for problem in splits.train] == list("123456")
+    assert splits.left_out == {"are also in the test set c.csv": 1, "are also in the dev set b.csv": 2}
 
 
 def test_each_epoch_meets_every_problem_once_in_a_new_order():

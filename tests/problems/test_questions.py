@@ -9,13 +9,12 @@ import folders
 import pytest
 from places import DATA
 from pretend import reply_with
+from setups import judge_of, setup_of
 
 import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion
-from afcurl.grading.task import Task
-from afcurl.problems.splits import read_sources
 from afcurl.rollout.opening import open_chat
 
 FAULTS = DATA / "faults"
@@ -28,7 +27,7 @@ def read(*records, name="a.jsonl", **settings):
 
 
 def is_right(problem, answer):
-    return Task(load_config()).grade(problem, Completion(f"\\boxed{{{answer}}}")).correct
+    return judge_of(load_config()).grade(problem, Completion(f"\\boxed{{{answer}}}")).correct
 
 
 @pytest.mark.parametrize(
@@ -77,7 +76,7 @@ def test_what_only_looks_like_options_is_not_lettered():
     shared = read(*({"question": f"Q{n}", "choices": TEXTS, "answer": TEXTS[n]} for n in range(2))).problems[1]
     assert (shared.prompt, shared.answer, shared.choices) == ("Q1", "glass", tuple(TEXTS))
     sums = read({"question": "Sum?", "a": 10, "b": 20, "c": 30, "answer": 60})
-    assert (sums.problems[0].prompt, sums.unused_columns) == ("Sum?", ("a", "b", "c"))
+    assert (sums.problems[0].prompt, sums.task.reader.unused) == ("Sum?", ("a", "b", "c"))
 
 
 def test_a_system_turn_reaches_the_model_in_every_command(model_folder, cli, monkeypatch):
@@ -93,7 +92,7 @@ def test_a_system_turn_reaches_the_model_in_every_command(model_folder, cli, mon
     assert (result["problems"], result["accuracy"], result["trained_on"]) == (20, 1, 8)
     assert afcurl.predict("run", "a.jsonl")[7]["prediction"] == "7"
     assert next(afcurl.ask("run", afcurl.data("a.jsonl").problems[9:10])).extracted == "9"
-    sent = open_chat(load_config("run/config.toml")).decode(requests[-1].prompt)
+    sent = open_chat(load_config("run/config.toml").for_model).decode(requests[-1].prompt)
     assert sent.startswith("<|start|>system\nSay 9.\n\nBox it.<|end|>\n<|start|>user\nWell?")
 
 
@@ -143,18 +142,10 @@ def test_the_labels_of_several_files_are_their_union(parts, labels):
     for name, golds in zip("ab", parts, strict=True):
         with Path(f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("question", "answer"), *((f"{name}{n}", g) for n, g in enumerate(golds))])
-    assert read_sources(load_config("default", {"data": ["a.csv", "b.csv"]})).labels == labels
+    assert setup_of("default", {"data": ["a.csv", "b.csv"]}).task.kind.choices == labels
 
 
 def test_training_names_the_columns_that_the_model_is_not_shown(model_folder, cli):
     read(*({"question": f"Q{n}", "hint": "Look.", "answer": n} for n in range(3)))
     shown = cli("train", "--model", model_folder, "--data", "a.jsonl", *folders.flags(steps=1)).stderr
     assert "not shown these columns: hint" in shown
-
-
-def test_a_run_of_format_1_reads_its_files_as_it_did_and_says_so(caplog):
-    record = {"prompt": [{"role": "system", "content": "S"}, {"role": "user", "content": "Q"}], "choices": TEXTS}
-    settings = load_config("default", run_format=1).columns.model_dump()
-    (problem,) = read(record | {"answers": ["oil", "gas"]}, columns=settings).problems
-    assert (problem.asked, problem.answer, problem.also) == ("Q", "oil, gas", ())
-    assert "are not shown to the model" in caplog.text

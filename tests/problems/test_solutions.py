@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+from setups import judge_of
 
 import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.types import Problem
-from afcurl.grading.task import Task
 from afcurl.problems.solutions import lessons_in
 
 ASKED = {"role": "user", "content": "Sum?"}
@@ -21,7 +21,7 @@ def written(*rows):
 
 def lessons(solution, gold="12", choices=(), **settings):
     problem = Problem("Sum?", gold, choices, "line 3", solution=solution)
-    return lessons_in([problem], Task(load_config("default", settings)))
+    return lessons_in([problem], judge_of(load_config("default", settings)))
 
 
 @pytest.mark.parametrize(
@@ -52,10 +52,10 @@ def test_a_reply_to_a_customer_is_no_solution_unless_it_is_named():
     file = written(
         *({"text": f"Card {n}", "label": "lost" if n % 2 else "new", "response": "Sorry!"} for n in range(8))
     )
-    assert (afcurl.data(file).solutions, afcurl.data(file).unused_columns) == (0, ("response",))
+    assert (afcurl.data(file).solutions, afcurl.data(file).task.reader.unused) == (0, ("response",))
     assert afcurl.data(file, settings={"columns.solution": "Response"}).solutions == 8
     table = afcurl.data(file, target="label", settings={"columns.solution": "response"})
-    assert table.solutions == 8 and "response" not in table.prompt_from
+    assert table.solutions == 8 and "response" not in table.task.reader.template
     with pytest.raises(afcurl.AfcurlError, match="Did you mean 'response'"):
         afcurl.data(file, settings={"columns.solution": "respnse"})
 
@@ -105,5 +105,5 @@ def test_prose_about_a_label_disagrees_only_by_its_marker():
 
 @pytest.mark.parametrize(("name", "least"), [("gsm8k:train", 7473), ("mawps:train-worked", 1044)])
 def test_the_public_solutions_agree_with_their_golds(public_data, name, least):
-    found = lessons_in(afcurl.data(name).problems, Task(load_config()))
+    found = lessons_in(afcurl.data(name).problems, judge_of(load_config()))
     assert len(found) >= least and not any("####" in one.solution or "<<" in one.solution for one in found)

@@ -3,10 +3,10 @@
 import random
 
 import pytest
+from setups import judge_of
 
 from afcurl.core.config import load_config
 from afcurl.core.types import Problem
-from afcurl.grading.task import Task
 from afcurl.problems.replies import lessons_from
 from afcurl.problems.sums import sums_in
 
@@ -66,7 +66,7 @@ def test_whatever_the_text_only_true_sums_come_out():
 
 def kept(replies, keep="auto"):
     problems = {Problem(f"Say {number}.", "12"): texts for number, texts in enumerate(replies)}
-    return [one.solution for one in lessons_from(problems, Task(load_config("default")), keep).values()]
+    return [one.solution for one in lessons_from(problems, judge_of(load_config("default")), keep).values()]
 
 
 def test_sums_are_taught_if_most_replies_come_to_a_few():

@@ -6,13 +6,12 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from setups import setup_of
 
 import afcurl
-from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem
 from afcurl.problems.order import balanced_batch_at
-from afcurl.problems.splits import read_sources, split
 
 
 def write(header, row, count=200, name="a.csv"):
@@ -26,8 +25,7 @@ def answering(golds, column="answer"):
 
 
 def splits_of(target="y"):
-    config = load_config("default", {"data": "a.csv", "columns.target": target})
-    return split(read_sources(config), config)
+    return setup_of("default", {"data": "a.csv", "columns.target": target}).splits
 
 
 def test_the_question_has_the_readings_rounded_and_no_identifier_or_timestamp(cli):
@@ -38,7 +36,7 @@ def test_the_question_has_the_readings_rounded_and_no_identifier_or_timestamp(cl
 
     write("No,Serial,machineId,When,Site,Heat [C],Light,Ratio,Cycle time,Type,Fault", row)
     dataset = afcurl.data("a.csv", target="fault")
-    assert dataset.prompt_from == (
+    assert dataset.task.reader.template == (
         "Heat [C] {Heat [C]:.1f}, Light {Light:.0f}, Ratio {Ratio:.4f}, Cycle time {Cycle time}, Type {Type}"
     )
     assert dataset.problems[0].prompt.startswith("Heat [C] 23.4, Light 682, Ratio 0.0037, ")
@@ -118,7 +116,8 @@ def test_many_numbers_are_labels_in_a_column_so_named_up_to_the_limit():
 def test_a_stray_cell_is_reported_and_the_rest_stay_labels(labels, stray):
     dataset = answering([*labels * 4, stray])
     assert dataset.problems[0].choices == labels
-    assert dataset.skipped == (f"a.csv, line 10: {stray!r} is not like the other labels",)
+    (skipped,) = dataset.skipped
+    assert skipped.startswith("a.csv, line 10: ") and repr(stray) in skipped
 
 
 def test_the_dev_split_has_enough_of_a_rare_label():

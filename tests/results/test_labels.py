@@ -6,13 +6,14 @@ from statistics import fmean
 import pytest
 from sklearn import metrics
 
+from afcurl.core.attempts import Attempt
 from afcurl.core.types import Problem
-from afcurl.results.attempts import Attempt
-from afcurl.results.classical import beside_classical, classical_answers
+from afcurl.results.classical import beside_classical
 from afcurl.results.comparison import compare
-from afcurl.results.label_scores import label_scores
 from afcurl.results.verdict import headline
+from afcurl.tasks.labels import Labels
 
+BITS = Labels(("0", "1"))
 RARE = ["1"] * 30 + ["0"] * 970
 
 
@@ -27,12 +28,12 @@ def test_recall_precision_and_confusion_are_scikit_learns():
     random, labels = Random(0), ["a", "b", "c"]
     golds = random.choices(labels, [1, 5, 20], k=300)
     said = [gold if random.random() < 0.7 else random.choice(labels) for gold in golds]
-    own = label_scores(answering(golds, said), labels)
-    assert own.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(golds, said))
+    own = Labels(tuple(labels)).details(answering(golds, said))
+    assert own["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(golds, said))
     precision, recall, _, count = metrics.precision_recall_fscore_support(golds, said)
     for key, expected in (("precision", precision), ("recall", recall), ("count", count)):
-        assert [own.labels[label][key] for label in labels] == pytest.approx(expected)
-    matrix = [[own.confusion[gold].get(answer, 0) for answer in labels] for gold in labels]
+        assert [own["labels"][label][key] for label in labels] == pytest.approx(expected)
+    matrix = [[own["confusion"][gold].get(answer, 0) for answer in labels] for gold in labels]
     assert matrix == metrics.confusion_matrix(golds, said).tolist()
 
 
@@ -40,22 +41,24 @@ def test_the_interval_of_balanced_accuracy_covers_the_truth_with_a_rare_label():
     random, golds, covered = Random(0), RARE[:230], []
     for _ in range(400):
         said = [gold if random.random() < (0.7 if gold == "1" else 0.9) else "x" for gold in golds]
-        own = label_scores(answering(golds, said), ["0", "1"])
-        covered.append(own.balanced_accuracy_low <= 0.8 <= own.balanced_accuracy_high)
+        own = BITS.main_score(answering(golds, said))
+        covered.append(own.low <= 0.8 <= own.high)
     assert 0.92 < fmean(covered) < 0.99
 
 
 def test_one_answer_to_everything_is_called_that_first():
-    found = compare(answering(RARE, "0" * 1000), answering(RARE, "1" * 1000, marked=False), on_labels=True)
+    found = compare(answering(RARE, "0" * 1000), answering(RARE, "1" * 1000, marked=False), BITS)
     assert (found.verdict, found.accuracy, found.learned) == ("one answer", 0.97, "format")
     assert headline(found).startswith("It gives one answer to everything, '0'")
 
 
 def test_finding_the_rare_label_is_skill_though_accuracy_is_below_guessing():
     trained = answering(RARE, "1" * 130 + "0" * 870)
-    found = compare(trained, answering(RARE, "0" * 1000, marked=False), on_labels=True)
+    found = compare(trained, answering(RARE, "0" * 1000, marked=False), BITS)
     assert found.accuracy < found.control and (found.learned, found.lost_skill) == ("skill", False)
-    perfect, poor = (beside_classical(trained, {"a model": said}) for said in (RARE, ["0"] * 1000))
+    against_marked = compare(trained, answering(RARE, "0" * 1000), BITS)
+    assert against_marked.verdict == "better" and against_marked.difference_high < 0
+    perfect, poor = (beside_classical(trained, {"a model": said}, BITS) for said in (RARE, ["0"] * 1000))
     assert "classical model is better" in headline(found, perfect) and "classical" not in headline(found, poor)
 
 
@@ -65,8 +68,8 @@ def test_a_table_gets_a_line_and_trees_and_text_gets_tf_idf():
     rows = [Problem("", "ab"[x * y > 0], cells=(str(x), str(y), random.choice(["L", "M", ""]))) for x, y in points]
     scores = {
         name: fmean(said == row.answer for said, row in zip(answers, rows[500:], strict=True))
-        for name, answers in classical_answers(rows[:500], rows[500:]).items()
+        for name, answers in BITS.baselines(rows[:500], rows[500:]).items()
     }
     assert scores["boosted trees"] > 0.9 > 0.7 > scores["logistic regression"]
     texts = [Problem(f"My {word} {n}", word[0]) for n in range(9) for word in ("lost card", "fee")]
-    assert list(classical_answers(texts, [Problem("A fee?", ""), Problem("I lost it", "")]).values()) == [["f", "l"]]
+    assert list(BITS.baselines(texts, [Problem("A fee?", ""), Problem("I lost it", "")]).values()) == [["f", "l"]]

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, hypergeom, ttest_rel
 
-from afcurl.results.attempts import Attempt, by_problem
+from afcurl.core.attempts import Attempt, by_problem
+from afcurl.core.stats import paired_difference, pass_at, wilson_interval
 from afcurl.results.comparison import compare
 from afcurl.results.scores import summarise
-from afcurl.results.stats import paired_difference, pass_at, wilson_interval
 from afcurl.results.verdict import headline, reasons
+from afcurl.tasks.kind import Kind
 
 
 def made(right, boxed=True, answer=""):
@@ -45,7 +46,7 @@ def test_with_several_attempts_the_intervals_still_cover_the_truth():
     random, covered = np.random.default_rng(0), []
     for _ in range(500):
         problems = evaluation(random, random.beta(0.5, 0.5, 40), k=4)
-        scores = summarise([one for attempts in problems for one in attempts], 4, 1)
+        scores = summarise([one for attempts in problems for one in attempts], 4, 1, Kind())
         truths = {"accuracy": 0.5, "pass_at_k": 1 - 35 / 128}
         covered.append(
             [getattr(scores, f"{key}_low") <= truth <= getattr(scores, f"{key}_high") for key, truth in truths.items()]
@@ -77,7 +78,7 @@ def test_the_paired_interval_covers_a_true_difference(count, k):
 def test_one_model_against_itself_is_not_distinguishable_95_times_in_100(count, k, boxing):
     random = np.random.default_rng(0)
     chances = random.beta(1, 1.5, count)
-    found = [compare(*(evaluation(random, chances, k, boxing) for _ in "ab")) for _ in range(1000)]
+    found = [compare(*(evaluation(random, chances, k, boxing) for _ in "ab"), Kind()) for _ in range(1000)]
     assert 0.935 <= fmean(one.verdict == "not distinguishable" for one in found) <= 0.975
     assert fmean(one.learned == "skill" for one in found) < 0.04
     assert fmean(one.lost_skill for one in found) < 0.04
@@ -100,7 +101,7 @@ def test_one_model_against_itself_is_not_distinguishable_95_times_in_100(count, 
 )
 def test_the_verdict_tells_format_from_skill(before, after, expected):
     base, trained = ([[made(n < 200 * skill, boxing, n)] for n in range(200)] for skill, boxing in (before, after))
-    found = compare(trained, base)
+    found = compare(trained, base, Kind())
     assert headline(found) == expected
     assert found.format_share == (pytest.approx(before[0] / after[0]) if expected.startswith("Better") else None)
 
@@ -108,6 +109,6 @@ def test_the_verdict_tells_format_from_skill(before, after, expected):
 def test_always_giving_the_commonest_label_is_not_skill():
     golds = ["run"] * 160 + ["stop"] * 40
     base = by_problem([made(number % 3 == 0, False, gold) for number, gold in enumerate(golds)], 1)
-    found = compare(by_problem([made(gold == "run", True, gold) for gold in golds], 1), base)
+    found = compare(by_problem([made(gold == "run", True, gold) for gold in golds], 1), base, Kind())
     assert found.gain_low > 0 and found.learned == "format" and found.format_share == 1
-    assert "commonest answer, which scores 80.0%" in reasons(found)[-1]
+    assert "commonest answer, which scores 80.0%" in " ".join(reasons(found))

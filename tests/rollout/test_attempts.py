@@ -5,6 +5,7 @@ from scripted import attempts_of, rambling, sampler_for
 
 from afcurl.core.types import Problem
 from afcurl.results.scores import summarise
+from afcurl.tasks.kind import Kind
 
 SUM = Problem("3 + 4?", "7")
 
@@ -17,7 +18,7 @@ def test_the_three_accuracies(model_folder):
     problems = [Problem(f"?{name}", gold) for name, gold in zip("ABCD", ["41", "41", "7", "41"], strict=True)]
     attempts = attempts_of(sampler, problems, 1)
     assert [(one.correct, one.lenient, one.forced) for one in attempts] == [(1, 1, 1), (0, 0, 0), (0, 1, 0), (0, 0, 1)]
-    figures = summarise(attempts, 1, 256)
+    figures = summarise(attempts, 1, 256, Kind())
     assert [getattr(figures, key) for key in ("accuracy", "lenient_accuracy", "forced_accuracy", "boxed_rate")] == [
         0.25,
         0.5,

@@ -2,11 +2,13 @@
 
 from contextlib import nullcontext
 
+from setups import judge_of
+
 from afcurl.core.config import load_config
 from afcurl.engine.scheduler import Row
-from afcurl.grading.task import Task
 from afcurl.progress import Progress
 from afcurl.rollout.attempts import Assignment, attempts_in_order
+from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.opening import open_chat, open_model
 from afcurl.trainer.stages.reward.stage import RewardStage
 
@@ -16,7 +18,8 @@ def sampler_for(folder, recipe="default", settings=None, script=None):
     config = load_config(
         recipe, {"model": folder, "runtime.device": "cpu", "runtime.dtype": "float32", **(settings or {})}
     )
-    sampler = open_model(config, Task(config), open_chat(config), sequences=32, prompt_tokens=64, trains=True)
+    model = open_model(config.for_model, open_chat(config.for_model), sequences=32, prompt_tokens=64, trains=True)
+    sampler = LocalSampler(model, judge_of(config), config.sampling)
     if script:
         sampler.model.decoder = Scripted(sampler.model.chat, script)
     sampler.config, sampler.stage = config, RewardStage(range(1, config.steps + 1), sampler, [], config)

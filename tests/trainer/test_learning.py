@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from statistics import fmean
 
-import pytest
 import tiny
 import torch
 from folders import lines
@@ -21,7 +20,8 @@ def questions(name, numbers):
     return name
 
 
-def assert_it_learns():
+def learn():
+    """Return the share of marked answers at the start and at the end, and the scores on unseen questions."""
     settings = {
         "region": {"kind": "regex", "pattern": "[37]", "example": "{answer}"},
         "curriculum": {"phase1_steps": 3, "ramp_steps": 3},
@@ -43,16 +43,17 @@ def assert_it_learns():
     metrics = lines("run/metrics.jsonl")
     first, last = (fmean(line["boxed_rate"] for line in part) for part in (metrics[:3], metrics[-3:]))
     (unseen,) = afcurl.evaluate("run", questions("test.jsonl", "klmnopqrst"), k=5, base=False)
+    return first, last, unseen
+
+
+def test_it_learns_an_answer_for_each_kind_of_question():
+    first, last, unseen = learn()
     assert first < 0.2 and last > 0.8
     assert unseen["accuracy"] > 0.75 and unseen["guess_accuracy"] == 0.5
 
 
-def test_it_learns_an_answer_for_each_kind_of_question():
-    assert_it_learns()
-
-
-def test_it_does_not_with_the_sign_of_the_loss_flipped(monkeypatch):
+def test_it_unlearns_the_marker_with_the_sign_of_the_loss_flipped(monkeypatch):
     loss = objective.loss
     monkeypatch.setattr(objective, "loss", lambda *arguments: -loss(*arguments))
-    with pytest.raises(AssertionError):
-        assert_it_learns()
+    first, last, unseen = learn()
+    assert first > 0.03 and last < first / 4 and unseen["accuracy"] < first / 4

@@ -56,18 +56,3 @@ def test_progress_hears_of_each_step_and_validation_once_it_is_logged(train):
 
     train(steps=2, progress=Listening(), **{"teach.enabled": False})
     assert heard == [("validation", 0), ("step", 1), ("step", 2), ("validation", 2)]
-
-
-def test_any_object_with_begin_and_advance_is_a_progress(train):
-    labels = set()
-
-    class Own:
-        def begin(self, label, total, done=0):
-            labels.add(label)
-
-        def advance(self, label, figures=None):
-            assert label in labels
-            assert not figures or isinstance(figures["reward"] + figures["accuracy"], float)
-
-    train(steps=1, progress=Own())
-    assert labels == {"Validating step 0", "Training", "Validating step 1"}

@@ -10,12 +10,12 @@ import tiny
 from folders import lines, outcome, pumps, saved
 from pretend import questions, reply_with
 from served import number_in, saying
+from setups import setup_of
 
 import afcurl
-from afcurl.core.config import chosen_keys, load_config
+from afcurl.core.config import load_config
 from afcurl.progress import Progress
 from afcurl.rollout import opening
-from afcurl.trainer.schedule import suited
 from afcurl.trainer.teacher import WRITING
 
 SETTINGS = {"runtime.dtype": "float32", "validation.problems": 2, "teach.steps": 2, "sampling.max_new_tokens": 48}
@@ -91,8 +91,7 @@ def test_a_solution_over_the_cap_is_not_taught_cut_off(model_folder, caplog):
 
 
 def planned(recipe="default", **settings):
-    settings = {"data": "a.csv", **settings}
-    return suited(load_config(recipe, settings), chosen_keys(recipe, settings))[0]
+    return setup_of(recipe, {"data": "a.csv", **settings}).config
 
 
 @pytest.mark.parametrize("solved", [[12, 13], NUMBERS], ids=["few", "all"])
@@ -111,8 +110,8 @@ def test_what_is_taught_follows_from_the_file_and_can_be_overruled():
         rows = Path(pumps()).read_text().splitlines()[1:]
         cells = (f"{row},{'It is so.' * (n < explained)}\n" for n, row in enumerate(rows))
         Path("a.csv").write_text("question,answer,rationale\n" + "".join(cells))
-        assert planned().teach.shows_solutions == is_taught != planned().teach.shows_labels
-        assert planned(**{"teach.what": "labels"}).teach.shows_labels
+        assert planned().teach.shows_solutions == is_taught != planned().teach.shows_golds
+        assert planned(**{"teach.what": "labels"}).teach.shows_golds
         assert planned(**{"teach.what": "solutions"}).teach.shows_solutions
     with pytest.raises(afcurl.AfcurlError, match="no worked solutions"):
         planned(data="arithmetic", **{"teach.what": "solutions"})
@@ -123,7 +122,7 @@ def test_labels_are_taught_if_no_solution_can_be(caplog):
     Path("a.csv").write_text(
         "question,answer,solution\n" + "".join(f"{row},It is hot. \\boxed{{off}}\n" for row in rows)
     )
-    assert planned().teach.shows_labels and "No worked solution is left" in caplog.text
+    assert planned().teach.shows_golds and "No worked solution is left" in caplog.text
 
 
 def test_a_teacher_with_nothing_to_write_is_not_asked(model_folder, server, caplog):
@@ -216,7 +215,7 @@ def test_writing_resumes_and_a_useless_teacher_can_be_replaced(model_folder, ser
     before = Path("run/teacher.jsonl").read_text().splitlines()[12:16]
     train(model_folder, **own)
     lines_kept = Path("run/teacher.jsonl").read_text().splitlines()
-    assert len(lines_kept) == 12 and lines_kept[:4] == before
+    assert len(lines_kept) == 24 and lines_kept[12:16] == before
     train(model_folder, "unbroken", **own)
     assert outcome("run") | {"teacher.jsonl": 0} == outcome("unbroken") | {"teacher.jsonl": 0}
     with pytest.raises(afcurl.AfcurlError, match=r"teacher\.rows was 1200"):

@@ -1,7 +1,6 @@
 """Whatever happens to a run, the same command ends it as if nothing had."""
 
 import random
-import re
 import shutil
 import signal
 import subprocess
@@ -210,7 +209,7 @@ def test_torn_and_deleted_logs_do_not_stop_a_run(train, caplog):
 
 
 def test_checkpoints_are_pruned_but_for_the_best(train, monkeypatch):
-    monkeypatch.setattr(RunFolder, "best_step", lambda self: 3)
+    monkeypatch.setattr(RunFolder, "best_step", lambda *_: 3)
     train(steps=13)
     assert saved("run") == [3, 8, 10, 12, 13]
     train("all", steps=9, keep_checkpoints=0)
@@ -278,10 +277,12 @@ def test_other_data_is_refused_by_name(train, model_folder):
         afcurl.train(model=model_folder, data="sensors", settings=folders.SETTINGS)
 
 
-def test_a_run_whose_recipe_has_changed_resumes_as_the_refusal_says(train):
+def test_a_run_is_compared_only_with_what_is_typed_and_resumes_with_its_stored_settings(train):
     train("unbroken", steps=4)
     train(steps=2)
-    with pytest.raises(AfcurlError, match=r"focus\.answer was 1\.0 and is now 2\.0") as refusal:
+    with pytest.raises(AfcurlError, match=r"focus\.answer was 1\.0 and is now 2\.0"):
         train(steps=4, **{"focus.answer": 2})
-    afcurl.train(re.search(r"train from (\S+)", str(refusal.value))[1], steps=4)
+    with pytest.raises(AfcurlError, match="the recipe was 'default' and is now 'paper'"):
+        afcurl.train("paper")
+    afcurl.train(steps=4)
     assert len({Path(run, "adapter", "adapter_model.safetensors").read_bytes() for run in ("run", "unbroken")}) == 1

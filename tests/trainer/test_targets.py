@@ -25,7 +25,7 @@ def test_only_the_targets_train_and_peft_computes_the_same(model_folder, targets
     stored = load_file("run/adapter/adapter_model.safetensors")
     assert len(stored) == (8 if len(targets) == 2 else 2) and all(tensor.any() for tensor in stored.values())
     assert all(any(f".{target}.lora" in name for target in targets) for name in stored)
-    model, chat = in_peft(model_folder, "run/checkpoints/step-2"), open_chat(RunFolder(Path("run")).config())
+    model, chat = in_peft(model_folder, "run/checkpoints/step-2"), open_chat(RunFolder(Path("run")).config().for_model)
     losses = []
     for one in folders.lines("run/rollouts.jsonl")[-3:]:
         prompt, reply = chat.prompt(one["prompt"]), (*chat.encode(one["completion"]), chat.end_id)

@@ -9,21 +9,26 @@ import tiny
 import torch
 from folders import lines, outcome, pumps
 from scripted import sampler_for
+from setups import setup_of
 
 import afcurl
-from afcurl.core.config import chosen_keys, load_config, schema
+from afcurl.core.config import load_config, schema
 from afcurl.core.types import Problem, Sample
+from afcurl.results.stopping import has_stalled
+from afcurl.tasks.kind import Kind, MainScore
+from afcurl.trainer.announcing import stages_in_words
 from afcurl.trainer.assembly import make_updater
-from afcurl.trainer.schedule import stages_in_words, suited
 from afcurl.trainer.stages.teach import TeachStage
-from afcurl.trainer.stopping import Mark, has_stalled
 
 
 @pytest.mark.parametrize(("template", "lead"), [(tiny.CHATML, ""), (tiny.THINKING, "</think>\n\n")], ids=["", "thinks"])
 def test_its_loss_is_the_cross_entropy_of_the_marked_gold_and_an_end(template, lead):
     sampler = sampler_for(tiny.save("model", template=template))
     problems, chat = [Problem("Hot?", "cool"), Problem("Cold?", "heat")], sampler.model.chat
-    collected, expected = TeachStage(range(1, 2), sampler, problems, sampler.config).collect(1, problems, {}), 0
+    collected, expected = (
+        TeachStage(range(1, 2), sampler, problems, sampler.config, Kind(), 0).collect(1, problems, {}),
+        0,
+    )
     for problem in problems:
         prompt, reply = chat.prompt(problem.prompt), chat.encode(f"{lead}\\boxed{{{problem.answer}}}<|end|>")
         logits = tiny.model()(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1]
@@ -64,7 +69,7 @@ def test_the_moving_average_is_validated_and_shipped_and_changes_no_step(model_f
     ],
 )
 def test_a_run_stalls_without_a_new_best_but_never_at_chance(scores, stalled):
-    marks = [Mark(10 * number, score, score > 0.6) for number, score in enumerate([0, *scores])]
+    marks = {10 * n: MainScore("accuracy", score, score - 0.1, 1, 0.5) for n, score in enumerate([0, *scores])}
     assert has_stalled(marks, schema.Validation(every=10, patience=2)) == stalled
     assert not has_stalled(marks, schema.Validation(every=10))
 
@@ -73,7 +78,13 @@ def test_it_learns_stops_by_itself_and_more_steps_extend_it_exactly(caplog):
     caplog.set_level(logging.INFO, "afcurl")
     result = readings.train()
     assert result.after["balanced_accuracy"] == 1 and result.steps == len(lines("run/metrics.jsonl")) < 150
-    for words in ("30 to validate", "Labels: 0 (", "'Log ID', an identifier", "at most 150 steps", "on cpu"):
+    for words in (
+        "400 rows read = 370 trained + 30 validated + 0 left out",
+        "Labels: 0 (",
+        "'Log ID', an identifier",
+        "at most 150 steps",
+        "on cpu",
+    ):
         assert words in caplog.text
     assert readings.train().steps == result.steps and "already finished" in caplog.text
     for out in ("run", "unbroken"):
@@ -92,9 +103,8 @@ def test_a_run_that_gets_worse_ships_its_best_step(monkeypatch, cli):
 
 
 def planned(recipe="default", **settings):
-    settings = {"data": pumps(), **settings}
-    config, splits = suited(load_config(recipe, settings), chosen_keys(recipe, settings))
-    return config, stages_in_words(config, splits)
+    setup = setup_of(recipe, {"data": pumps(), **settings})
+    return setup.config, stages_in_words(setup)
 
 
 def test_default_teaches_labels_rewards_the_rest_and_keeps_what_the_user_set(caplog):
@@ -103,6 +113,7 @@ def test_default_teaches_labels_rewards_the_rest_and_keeps_what_the_user_set(cap
     assert "as the answers are labels" in words and "guide.steps has no effect" in caplog.text
     assert "no labels or worked solutions" in planned(data="arithmetic")[1]
     assert "teaching is off" in planned(**{"teach.enabled": False})[1]
+    Path("own.py").write_text("check = print")
     assert "your own function" in planned(**{"grader.function": "own.py:check"})[1]
     assert planned("paper")[0] == load_config("paper", {"data": "a.csv"})
     with pytest.raises(afcurl.AfcurlError, match="has no labels"):

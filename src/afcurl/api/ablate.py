@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from afcurl.api.calling import progress_of, verb
-from afcurl.api.given import Data, Reward, as_settings
-from afcurl.core.config import chosen_keys, load_config, override, with_options
+from afcurl.api.given import Data, Given, Reward
+from afcurl.core.config import Config, override, with_options
+from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError
 from afcurl.evals.arms import arms_of
-from afcurl.evals.datasets import limited, load_datasets
+from afcurl.evals.datasets import limited, read_datasets
 from afcurl.evals.measure import measure
 from afcurl.evals.subject import Subject
+from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
 from afcurl.results import tables
 from afcurl.results.arms import ArmResult
@@ -22,10 +25,11 @@ from afcurl.results.result import Result
 from afcurl.results.store import check_folder
 from afcurl.results.writing import write_results
 from afcurl.runs.folder import RunFolder
-from afcurl.runs.initial import read_initial, with_initial
+from afcurl.runs.initial import read_initial
+from afcurl.runs.recipes import Recipe, read_recipe
 from afcurl.runs.settings import with_absolute_paths
-from afcurl.trainer.launch import train_with
-from afcurl.trainer.schedule import suited
+from afcurl.trainer.launch import check_extras, train_with
+from afcurl.trainer.setup import new_setup
 
 log = logging.getLogger(__name__)
 
@@ -62,48 +66,43 @@ def ablate(
     """
     if seeds < 1:
         raise AfcurlError("--seeds must be 1 or more.")
-    given = as_settings(data, dev, test, reward)
+    given = Given(data, dev, test, reward)
     sizes = {"steps": steps, "batch_size": batch_size, "max_new_tokens": max_new_tokens}
-    settings, tests = with_options(settings, model=model, init=init, **sizes) | given, given.get("test")
-    folder, progress = Path(out), progress_of(progress)
-    begun = next((run.first_format for path in folder.glob("*/seed-*") if (run := RunFolder(path)).exists), None)
-    if not any(key.startswith("teach.") for key in settings):  # the arms differ in how they reward
-        settings["teach.enabled"] = False
-    config, chosen = load_config(recipe, settings, begun), chosen_keys(recipe, settings)
-    if "validation.ship_best" not in chosen and not config.teach.enabled:
-        config = override(config, {"validation.ship_best": False})  # arms may be measured on the dev problems
-    config, chosen = with_initial(config, chosen, RunFolder(folder))
-    if not config.dev and not config.validation.held_out:
-        config = override(config, {"validation.held_out": _HELD_OUT})
-    config, splits = suited(config, chosen)
-    configs = arms_of(config, arms or {}, only)
-    datasets = limited(load_datasets(tests, config, splits.labels) if tests else splits.dev_sets, k, limit)
+    told = _recipe(recipe, with_options(settings, model=model, init=init, **sizes) | given.settings)
+    folder, progress, rewards = Path(out), progress_of(progress), Rewards(told.config.reward, given.functions)
+    check_extras(told.config)
+    arms_of(told.config, arms or {}, only)  # A mistake in an arm shows before any model is looked for.
+    setup = new_setup(told, given.rows)
+    config, configs = setup.config, arms_of(setup.config, arms or {}, only)
+    tests = [given.rows.get(name, name) for name in given.settings.get("test", ())]
+    datasets = read_datasets(tests, config.for_reading, setup.task) if tests else list(setup.splits.dev_sets)
     if not datasets:
         raise AfcurlError("There are too few problems to hold any out. Name others with --dev or --test.")
-    numbers = range(config.seed, config.seed + seeds)
-    plans = [
-        (name, override(arm, {"seed": seed}), RunFolder(folder / name / f"seed-{seed}"))
-        for seed in numbers  # a whole seed first, so that a part is of use
-        for name, arm in configs.items()
-    ]
-    for _, arm, run in plans:
-        run.check(with_absolute_paths(arm), splits.fingerprint)
+    datasets, numbers = limited(datasets, k, limit), range(config.seed, config.seed + seeds)
+    plans = []
+    for seed in numbers:  # A whole seed comes first, so that a part is of use.
+        for name, arm in configs.items():
+            run = RunFolder(folder / name / f"seed-{seed}")
+            own = _as_begun(run, override(arm, {"seed": seed}), config, told)
+            run.check(with_absolute_paths(own), setup.splits)
+            plans.append((name, own, run))
     try:
         check_folder(folder)
         initial = read_initial(config.init).files if config.init else {}
-        start = Subject(config.init or config.model, with_absolute_paths(config).in_use(k), None, initial)
+        start = Subject(
+            config.init or config.model, with_absolute_paths(config).in_use(k), given.functions, None, initial
+        )
         base, _ = measure([start], datasets, k, folder, progress)
         measured: dict[str, list[list[Result]]] = {name: [] for name in configs}  # by seed, then by data set
         for number, (name, arm, run) in enumerate(plans, 1):
             log.info("Run %d of %d: %s, seed %d.", number, len(plans), name, arm.seed)
-            train_with(arm, splits, run, progress)
+            train_with(replace(setup, config=arm), rewards, run, progress)
             # An arm keeps its own prompt and marker, but all get the same random streams and budget.
             judged = with_absolute_paths(arm).model_copy(
                 update={"seed": config.seed, "sampling": config.sampling.in_use(k)}
             )
-            subject = Subject(
-                str(run.path), judged, run, *run.adapter_at("auto" if arm.validation.ship_best else arm.steps)
-            )
+            adapter = run.adapter_at("auto" if arm.validation.ship_best else arm.steps)
+            subject = Subject(str(run.path), judged, given.functions, run, *adapter)
             results, _ = measure([subject], datasets, k, folder, progress)
             measured[name].append(results)
         by_arm = [ArmResult("base", [result], []) for result in base]
@@ -113,3 +112,26 @@ def ablate(
     except OSError as error:
         raise AfcurlError(f"The ablation cannot be saved: {error}. The same command resumes it.") from error
     return summary
+
+
+def _recipe(source: str | PathLike[str], typed: dict[str, Any]) -> Recipe:
+    if not any(key.startswith("teach.") for key in typed):  # The arms differ in how they reward.
+        typed["teach.enabled"] = False
+    recipe = read_recipe(source, typed)
+    config, changes = recipe.config, dict[str, Any]()
+    if "validation.ship_best" not in recipe.fixed and not config.teach.enabled:
+        changes["validation.ship_best"] = False  # The arms may be measured on the dev problems.
+    if not config.dev and not config.validation.held_out:
+        changes["validation.held_out"] = _HELD_OUT
+    if "replay" not in recipe.fixed:  # Every arm meets the data that is named, and no other.
+        changes["replay"] = False
+    return replace(recipe, config=override(config, changes))
+
+
+def _as_begun(run: RunFolder, arm: Config, shared: Config, recipe: Recipe) -> Config:
+    """A run that has begun keeps its stored settings, but for those that the user or its arm names."""
+    if not run.exists:
+        return arm
+    usual = flatten(shared.model_dump())
+    own = {key: value for key, value in flatten(arm.model_dump()).items() if value != usual.get(key)}
+    return override(recipe.over(run.config()), own)

@@ -6,18 +6,15 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, overload
 
 from afcurl.api.calling import verb
-from afcurl.api.given import data_name
-from afcurl.core.config import override, with_options
+from afcurl.core.config import override_for_use, with_options
 from afcurl.core.config.schema import Columns
-from afcurl.core.errors import AfcurlError
-from afcurl.core.lent import lending
+from afcurl.core.errors import AfcurlError, BadRow
 from afcurl.core.types import Problem
-from afcurl.evals.using import open_decider
+from afcurl.evals.using import open_decider, read_questions
 from afcurl.problems.calls import tools_in
-from afcurl.problems.fields import BadRow
 from afcurl.problems.formats.in_memory import InMemory
-from afcurl.problems.unanswered import read_questions
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.task import Task
 
 if TYPE_CHECKING:
     from afcurl.rollout.deciding import Decider
@@ -80,26 +77,27 @@ def ask(
     given: Any = [question] if is_one else question
     if hasattr(given, "columns") or hasattr(given, "features") or not isinstance(given, Iterable):
         given = InMemory("question", given).records
-    labels, tools = tuple(folder.labels()), folder.tools()
-    columns = override(folder.config_for_use(), settings or {}).columns
-    problems = (_as_problem(one, columns, labels, tools) for one in given)
+    config = override_for_use(folder.config_for_use(), with_options(settings, max_new_tokens=max_new_tokens))
+    task = folder.task()
+    problems = (_as_problem(one, config.columns, task) for one in given)
     first = next(problems) if is_one else None
-    decider = open_decider(folder, checkpoint, with_options(settings, max_new_tokens=max_new_tokens), None)
+    decider = open_decider(folder, config, folder.adapter_at(checkpoint)[0], None)
     return _reply(decider, first, on_text) if first else (_reply(decider, one, on_text) for one in problems)
 
 
-def _as_problem(question: Any, columns: Columns, labels: tuple[str, ...], usual_tools: str) -> Problem:
+def _as_problem(question: Any, columns: Columns, task: Task) -> Problem:
     given = Problem(question) if isinstance(question, str) else question
     if not isinstance(given, Problem):
-        with lending():  # its own, as replies to several are made after `ask` has returned
-            _, read = read_questions(data_name("question", [question]), columns, labels, "")
-        given = read.get(0, Problem(""))
+        _, read = read_questions(InMemory("question", [question]), columns, task)
+        if not (given := read.get(0)):
+            raise AfcurlError("The row has no question that can be asked, for the reason in the warning above.")
     _check(given.prompt)
     try:
-        tools = tools_in(given.tools) or usual_tools
+        tools = tools_in(given.tools) or task.reader.tools
     except BadRow as reason:
         raise AfcurlError(f"The question cannot be asked: {reason}.") from None
-    return Problem(given.prompt.strip(), "", labels, "the question", system=given.system, tools=tools)
+    choices = given.choices or task.kind.choices
+    return Problem(given.prompt.strip(), "", choices, "the question", system=given.system, tools=tools)
 
 
 def _check(question: str) -> None:

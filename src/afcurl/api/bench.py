@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from afcurl.api.calling import progress_of, verb
-from afcurl.api.given import Data, as_settings
+from afcurl.api.given import Data, Given
 from afcurl.core.config import load_config, override, with_options
 from afcurl.core.errors import AfcurlError, did_you_mean
-from afcurl.problems.sources import load_dataset
 from afcurl.progress import Progress
+from afcurl.tasks.dataset import read_training
 from afcurl.trainer.timing.shapes import SHAPES
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,9 +40,11 @@ def bench(
     if shape is not None and shape.lower() not in SHAPES:
         raise AfcurlError(f"There is no shape '{shape}'. There are {', '.join(SHAPES)}.{did_you_mean(shape, SHAPES)}")
     usual = {} if shape else {"model": _MODEL, "data": "arithmetic", "batch_size": 16, "sampling.max_new_tokens": 192}
-    given = with_options(settings, model=model, steps=steps, batch_size=batch_size, max_new_tokens=max_new_tokens)
-    config = load_config("paper", usual | given | as_settings(data))
-    problems = () if shape else load_dataset(config.data[0], config.columns, config.grader, "train").problems
+    given = Given(data)
+    typed = with_options(settings, model=model, steps=steps, batch_size=batch_size, max_new_tokens=max_new_tokens)
+    config = load_config("paper", usual | typed | given.settings)
+    source = given.rows.get(config.data[0], config.data[0])
+    problems = () if shape else read_training([source], config.for_reading)[0].problems
 
     from afcurl.trainer.timing import random_model  # after the checks, as these import torch
     from afcurl.trainer.timing import steps as timing

@@ -9,7 +9,6 @@ from os import PathLike
 from typing import Any, ParamSpec, TypeVar
 
 from afcurl.core.errors import AfcurlError, did_you_mean, plain_errors
-from afcurl.core.lent import lending
 from afcurl.progress import Progress
 
 Arguments = ParamSpec("Arguments")
@@ -17,7 +16,7 @@ Returned = TypeVar("Returned")
 
 _PATH = (str, PathLike)
 _MODEL = "a hub id or a folder. Save a loaded model with save_pretrained, and give that folder"
-_KINDS: dict[tuple[str, ...], tuple[Any, str]] = {
+_ARGUMENTS: dict[tuple[str, ...], tuple[Any, str]] = {
     ("recipe",): (_PATH, "a recipe's name or a TOML file. Give rows as data=, and other values as settings="),
     ("run", "out"): (_PATH, "a path"),
     ("model", "teacher", "init"): (_PATH, _MODEL),
@@ -27,7 +26,9 @@ _KINDS: dict[tuple[str, ...], tuple[Any, str]] = {
     ("public",): (bool, "True or False"),
     ("settings", "arms"): (Mapping, "a dict, such as {'optimizer.lr': 1e-4}"),
     ("on_text",): (Callable, "a function"),
+    ("progress",): ((bool, Progress), "False, or an afcurl.progress.Progress"),
 }
+_TYPES = {name: expected for names, expected in _ARGUMENTS.items() for name in names}
 _IN_TRL = {
     "train_dataset": "data=",
     "eval_dataset": "dev=",
@@ -50,7 +51,6 @@ def verb(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returne
         _check(function.__name__, signature, args, kwargs)
         with ExitStack() as stack:
             stack.enter_context(plain_errors())
-            stack.enter_context(lending())
             if "progress" in signature.parameters and kwargs.get("progress") in (None, True):
                 from afcurl.api.showing import showing
 
@@ -65,7 +65,8 @@ def progress_of(given: Progress | bool | None) -> Progress:
 
 
 def _check(name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-    for key in (key for key in kwargs if key not in signature.parameters):
+    """pydantic's validate_call would wrap a DataFrame in an iterator, and knows no remedy for TRL's names."""
+    for key in kwargs.keys() - signature.parameters.keys():
         hint = (
             f" Use {_IN_TRL[key]}." if key in _IN_TRL and name == "train" else did_you_mean(key, signature.parameters)
         )
@@ -74,14 +75,14 @@ def _check(name: str, signature: inspect.Signature, args: tuple[Any, ...], kwarg
         given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         raise AfcurlError(f"{name} cannot be called so: {error}. It takes {_listed(signature)}.") from None
-    for keys, (kinds, what) in _KINDS.items():
-        for key in (key for key in keys if key in given and given[key] is not signature.parameters[key].default):
-            values = given[key] if key in ("models", "runs") and isinstance(given[key], list | tuple) else None
-            if not isinstance(given[key], kinds) or not all(isinstance(one, _PATH) for one in values or ()):
-                raise AfcurlError(f"{key} is a {type(given[key]).__name__}, and must be {what}.")
-    if not isinstance(progress := given.get("progress"), bool | None) and not hasattr(progress, "advance"):
-        raise AfcurlError("progress must be False, or an afcurl.progress.Progress.")
+    for key, value in given.items():
+        if key not in _TYPES or value is signature.parameters[key].default:
+            continue
+        types, what = _TYPES[key]
+        items = value if key in ("models", "runs") and isinstance(value, list | tuple) else ()
+        if not isinstance(value, types) or not all(isinstance(item, _PATH) for item in items):
+            raise AfcurlError(f"{key} is a {type(value).__name__}, and must be {what}.")
 
 
 def _listed(signature: inspect.Signature) -> str:
-    return ", ".join(name + "=" * (one.kind is one.KEYWORD_ONLY) for name, one in signature.parameters.items())
+    return ", ".join(f"{name}=" if one.kind is one.KEYWORD_ONLY else name for name, one in signature.parameters.items())

@@ -1,22 +1,21 @@
 """Measuring models and runs on data sets. All that can be checked without a model is checked first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from afcurl.api.calling import progress_of, verb
-from afcurl.api.given import Data, Reward, as_settings, data_names
-from afcurl.core.config import Config, chosen_keys, load_config, override, override_for_use, with_options
+from afcurl.api.given import Data, Given, Reward, as_sources
+from afcurl.core.config import Config, override, override_for_use, with_defaults, with_options
 from afcurl.core.config.loading import flatten
-from afcurl.core.config.suiting import asked_for_json, asked_freely
 from afcurl.core.distributed import joined
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import Names, as_names, is_forbidden
-from afcurl.evals.datasets import limited, load_datasets
+from afcurl.evals.datasets import limited, read_datasets
 from afcurl.evals.measure import measure
-from afcurl.evals.subject import subject_named
-from afcurl.grading.kinds import are_structured
+from afcurl.evals.subject import Subject, subject_named
+from afcurl.problems.formats.readers import Source
 from afcurl.progress import Progress
 from afcurl.results import tables
 from afcurl.results.records import Records
@@ -24,6 +23,9 @@ from afcurl.results.result import Result, with_bases
 from afcurl.results.store import check_folder
 from afcurl.results.writing import write_completions, write_results
 from afcurl.runs.folder import RunFolder
+from afcurl.runs.recipes import read_recipe
+from afcurl.tasks.dataset import Dataset
+from afcurl.tasks.prompting import prompt_defaults
 
 
 @verb
@@ -60,23 +62,22 @@ def evaluate(
             follow(group)
             sent, place = group.from_leader(None)
             return Records([Result.from_record(record) for record in sent], Path(place))
-        names, sources = as_names(models), data_names("data", data)
+        names, sources = as_names(models), as_sources("data", data)
         if not names or not sources:
             raise AfcurlError("Name at least one model and one data set.")
         runs = {name: run for name in names if (run := RunFolder(Path(name))).exists}
         first = next(iter(runs.values()), None)
-        shared = first.config_for_use() if first and recipe is None else load_config(recipe or "default")
-        given = with_options(settings, max_new_tokens=max_new_tokens) | as_settings(reward=reward)
-        shared = override_for_use(shared, given, k)
-        datasets = limited(load_datasets(sources, shared, first.labels() if first else ()), k, limit)
-        if not first or recipe is not None:  # asked as training would ask
-            chosen = chosen_keys(recipe or "default", given)
-            is_json = not shared.reward.is_users and all(are_structured(one.problems) for one in datasets)
-            shared = asked_for_json(shared, chosen) if is_json else asked_freely(shared, chosen)
+        given = Given(reward=reward)
+        typed = with_options(settings, max_new_tokens=max_new_tokens) | given.settings
+        shared, datasets = _settings_and_data(first, recipe, typed, sources, k)
+        datasets = limited(datasets, k, limit)
         moved = shared.model if "model" in flatten(settings or {}) else None
         if moved and not runs:
             raise AfcurlError("The setting model says where a run's base is now. Name any other model as an argument.")
-        subjects = [subject_named(name, runs.get(name), shared, checkpoint, moved) for name in names]
+        subjects = [
+            subject_named(name, runs.get(name), Subject("", shared, given.functions), checkpoint, moved)
+            for name in names
+        ]
         folder = Path(out) if out is not None else first.evaluations if first else Path("afcurl-eval")
         try:
             for own in (folder, *(run.evaluations for run in runs.values())):
@@ -93,3 +94,26 @@ def evaluate(
         group.from_leader(None)  # no assignment is left
         group.from_leader([records, str(folder)])
         return records
+
+
+def _settings_and_data(
+    run: RunFolder | None,
+    recipe: str | PathLike[str] | None,
+    typed: Mapping[str, Any],
+    sources: Sequence[Source],
+    k: int,
+) -> tuple[Config, list[Dataset]]:
+    """A run's own task reads the data, unless a setting says what the answers are instead."""
+    if run and recipe is None:
+        config, task = override_for_use(run.config_for_use(), typed, k), run.task()
+        is_regraded = (config.grader.kind, config.grader.choices) != (
+            run.config().grader.kind,
+            run.config().grader.choices,
+        )
+        return config, read_datasets(sources, config.for_reading, task.without_kind() if is_regraded else task)
+    told = read_recipe(recipe or "default", typed)
+    config = override_for_use(told.config, typed, k)
+    datasets = read_datasets(sources, config.for_reading, told.task)
+    # The model is asked as training would ask it, where all the data sets agree on that.
+    first, *others = (prompt_defaults(own.task.kind, own.problems, config.for_judge, told.fixed) for own in datasets)
+    return with_defaults(config, first if all(other == first for other in others) else {}, told.fixed), datasets

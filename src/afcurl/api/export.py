@@ -15,10 +15,11 @@ from afcurl.core.config import Config, override
 from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.files import write_whole
-from afcurl.core.types import ADAPTER_CONFIG
+from afcurl.core.types import ADAPTER_CONFIG, CHAT_TEMPLATE
 from afcurl.exports.card import model_card
 from afcurl.exports.hub import Repository
 from afcurl.exports.placing import free_paths, staging
+from afcurl.results.shipping import adapter_to_ship
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import with_absolute_paths
 
@@ -90,7 +91,10 @@ def export(
     if others := [key for key in flatten(settings or {}) if key not in _SETTINGS]:
         raise AfcurlError(f"A run is exported as it was trained, so {others[0]} cannot be set.")
     folder = RunFolder.named(run)
-    config, (adapter, step) = override(folder.config_for_use(), settings or {}).in_use(), folder.adapter_at(checkpoint)
+    config, (adapter, step) = (
+        override(folder.config_for_use(), settings or {}).in_use(),
+        adapter_to_ship(folder, checkpoint),
+    )
     with TemporaryDirectory(prefix="afcurl-") as scratch:
         main, beside = free_paths(Path(scratch, "model") if out is None else Path(out), kind)
         folder.check_base(config)
@@ -128,6 +132,8 @@ def _write(
             else:
                 for name, content in adapter.items():
                     write_whole(staged / name, content)
+                if config.prompt.template:
+                    write_whole(staged / CHAT_TEMPLATE, config.prompt.template)
             write_whole(staged / "README.md", card)
     except (OSError, SafetensorError) as error:
         raise AfcurlError(f"{paths[0]} cannot be written: {error}. Is the disk full? The run is unchanged.") from error

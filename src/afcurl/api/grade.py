@@ -6,14 +6,13 @@ from os import PathLike
 from typing import Any
 
 from afcurl.api.calling import verb
-from afcurl.api.given import Data, Reward, as_settings, data_name
-from afcurl.core.config import chosen_keys, load_config, with_options
-from afcurl.core.config.suiting import asked_for_json
+from afcurl.api.given import Data, Given, Reward, as_source
+from afcurl.core.config import with_defaults, with_options
 from afcurl.core.types import Completion
-from afcurl.grading.kinds import are_structured
 from afcurl.grading.rewards import Rewards
-from afcurl.grading.task import Task
-from afcurl.problems.completions import read_completions
+from afcurl.runs.recipes import read_recipe
+from afcurl.tasks.completions import read_completions
+from afcurl.tasks.task import judge_for
 
 log = logging.getLogger(__name__)
 
@@ -27,24 +26,23 @@ def grade(
     settings: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """One result for each row with the columns `completion`, and `answer` or `gold`. A `reward` needs no gold."""
-    given = with_options(settings) | as_settings(reward=reward)
-    config = load_config(recipe, given)
-    rewards = Rewards(config.reward)
-    rows = read_completions(data_name("data", file), config.columns, config.grader, bool(rewards))
-    if are_structured([made.problem for made in rows if made.problem]):
-        config = asked_for_json(config, chosen_keys(recipe, given))
-    task, results = Task(config), list[dict[str, Any]]()
-    for made in rows:
-        if made.problem is None:  # it keeps its place, so that results and rows stay in step
-            log.warning("Not graded: %s: %s.", made.origin, made.text)
-            results.append({"correct": False, "boxed": False, "extracted": None, "answer": None, "error": made.text})
+    given = Given(reward=reward)
+    told = read_recipe(recipe, with_options(settings) | given.settings)
+    rewards = Rewards(told.config.reward, given.functions)
+    runs_kind = told.task.kind.of_golds if told.task else None
+    rows, kind = read_completions(as_source("data", file), told.config.for_reading, runs_kind)
+    config = with_defaults(told.config, kind.prompt_defaults(told.config.prompt.system), told.fixed)
+    judge, results = judge_for(kind, config.for_judge), list[dict[str, Any]]()
+    for origin, example, text in rows:
+        if example is None:  # It keeps its place, so that results and rows stay in step.
+            log.warning("Not graded: %s: %s.", origin, text)
+            results.append({"correct": False, "boxed": False, "extracted": None, "answer": None, "error": text})
             continue
-        own = task.grade(made.problem, Completion(made.text))
-        results.append(
-            {"correct": own.correct, "boxed": own.boxed, "extracted": own.extracted, "answer": made.problem.answer}
-        )
-        if rewards:
-            terms = rewards.terms(made.problem, made.text)
-            results[-1] |= {"reward": rewards.total(terms), "terms": terms}
-            results[-1] |= {} if made.problem.answer else dict.fromkeys(("correct", "boxed", "answer"))
+        problem = example.problem
+        own = judge.grade(problem, Completion(text))
+        result = {"correct": own.correct, "boxed": own.boxed, "extracted": own.extracted, "answer": problem.answer}
+        if not problem.answer:
+            result |= dict.fromkeys(("correct", "boxed", "answer"))
+        terms = rewards.terms(problem, text)
+        results.append(result | {"reward": rewards.total(terms), "terms": terms} if rewards else result)
     return results

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
-from math import isnan
 from time import monotonic
 from typing import Any
 
@@ -15,6 +14,7 @@ from rich.console import Console
 
 from afcurl.core.files import printable
 from afcurl.progress import Progress
+from afcurl.tasks.kind import MainScore
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 15, 0.5
 
@@ -44,9 +44,9 @@ def console_on(stderr: bool) -> Console:
 def _figures(figures: Mapping[str, Any] | None) -> str:
     if not figures:
         return ""
-    if figures["stage"] == "teach":
-        return "teach" if figures["loss"] is None else f"teach, loss {figures['loss']:.3f}"
-    if isnan(figures["accuracy"]):
+    if figures.get("reward") is None:  # Nothing was sampled.
+        return str(figures["stage"]) if figures["loss"] is None else f"{figures['stage']}, loss {figures['loss']:.3f}"
+    if figures["accuracy"] is None:
         return f"reward {figures['reward']:.2f}  finished {figures['finished_rate']:.0%}"
     return f"reward {figures['reward']:.2f}  boxed {figures['boxed_rate']:.0%}  accuracy {figures['accuracy']:.0%}"
 
@@ -66,12 +66,14 @@ class _Shown(Progress):
         self._console = console
 
     def validated(self, figures: Mapping[str, Any]) -> None:
-        line = "After {stage} step {step}" if figures["stage"] else "Before training"
-        line += ", on {problems} dev problems:"
-        line += " reward {reward:.3f} " * (figures.get("reward") is not None)
-        line += " boxed {boxed_rate:.0%}  accuracy {accuracy:.1%}" * (figures["accuracy"] is not None)
-        line += "  balanced {balanced_accuracy:.1%}" * ("balanced_accuracy" in figures)
-        self._console.print(line.format_map(figures).rstrip(), soft_wrap=True)
+        when = f"After {figures['stage']} step {figures['step']}" if figures["stage"] else "Before training"
+        score = MainScore(**figures["score"])
+        parts = [f"{score.name} {score.shown(score.value)}"]
+        if figures["accuracy"] is not None:
+            parts.insert(0, f"boxed {figures['boxed_rate']:.0%}")
+            if score.name != "accuracy":
+                parts.insert(1, f"accuracy {figures['accuracy']:.1%}")
+        self._console.print(f"{when}, on {figures['problems']} dev problems: {'  '.join(parts)}", soft_wrap=True)
 
 
 class _Bars(_Shown):

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.api.calling import progress_of, verb
-from afcurl.api.given import Data, Reward, as_functions, as_settings
-from afcurl.core.config import chosen_keys, load_config, override, with_options
+from afcurl.api.given import Data, Given, Reward, as_callbacks
+from afcurl.core.config import with_options
 from afcurl.core.distributed import joined
-from afcurl.grading.rewards import check_lent
+from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
 from afcurl.runs.folder import RunFolder
-from afcurl.runs.initial import with_initial
-from afcurl.trainer.launch import TrainResult, train_with
+from afcurl.runs.recipes import read_recipe
+from afcurl.runs.settings import with_absolute_paths
+from afcurl.trainer.launch import TrainResult, check_extras, train_with
 from afcurl.trainer.loggers.callbacks import Callback
-from afcurl.trainer.schedule import suited
+from afcurl.trainer.setup import new_setup, stored_setup
 from afcurl.trainer.teacher import with_solutions
 
 
@@ -50,6 +51,7 @@ def train(
     With `target`, the data is a table, and the question is written from its other columns.
     `teacher` is a model or a server that writes worked solutions. `init` is a run or an adapter to start from.
     """
+    given, callbacks = Given(data, dev, reward=reward), as_callbacks(callbacks)
     settings = with_options(
         settings,
         model=model,
@@ -61,16 +63,18 @@ def train(
         max_new_tokens=max_new_tokens,
         save_every=save_every,
         seed=seed,
-    ) | as_settings(data, dev, reward=reward)
-    callbacks = as_functions(callbacks)
-    run = RunFolder(Path(out))
-    config = load_config(recipe, settings, run.first_format)
-    if run.exists and Path(recipe).resolve() == (run.path / "config.toml").resolve():
-        config = override(run.config(), settings)  # whose paths follow the folder if it was moved
-    if run.exists and not config.reward.function:
-        check_lent(run.config().reward.function)  # or the complaint would be of missing golds
+    )
+    told, run = read_recipe(recipe, settings | given.settings), RunFolder(Path(out))
+    config = told.over(run.config()) if run.exists else told.config
+    check_extras(config)
+    Rewards(config.reward, given.functions)  # A missing function shows first, or the complaint would be of golds.
     with joined(config.runtime.device, config.runtime.timeout_seconds) as group:
         progress = progress_of(progress if group.leads else None)
-        config, chosen = with_initial(config, chosen_keys(recipe, settings), run)
-        config, splits = suited(config, chosen, partial(with_solutions, run=run, progress=progress, group=group))
-        return train_with(config, splits, run, progress, group, callbacks)
+        if group.leads:
+            run.check_settings(with_absolute_paths(config), told.name)
+        writer = partial(with_solutions, run=run, progress=progress, group=group)
+        if group.from_leader(run.exists):
+            setup = stored_setup(run, told, given.rows, group, writer)
+        else:
+            setup = new_setup(told, given.rows, writer)
+        return train_with(setup, Rewards(setup.config.reward, given.functions), run, progress, group, callbacks)

@@ -35,14 +35,15 @@ from afcurl.cli.options import (
     Teacher,
     TrainingCap,
     TrainingData,
+    one_target,
     parsed_arms,
     parsed_settings,
 )
 from afcurl.cli.terminal import input_questions, print_json, say, use_utf8, working, writer
-from afcurl.core.config import load_config
 from afcurl.core.config.listing import listed
 from afcurl.core.distributed import is_follower
 from afcurl.reports.summary import likely_test_data, summary_of
+from afcurl.runs.recipes import read_recipe
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -94,7 +95,7 @@ def train(
             model=model,
             data=data or None,
             dev=dev,
-            target=target,
+            target=one_target(target),
             teacher=teacher,
             init=init,
             out=out,
@@ -289,7 +290,7 @@ def show_data(
 ) -> None:
     """Show the problems as they are understood."""
     with working():
-        dataset = afcurl.data(source, target=target, recipe=recipe, settings=parsed_settings(settings))
+        dataset = afcurl.data(source, target=one_target(target), recipe=recipe, settings=parsed_settings(settings))
     if json:
         print_json(map(views.problem_record, dataset.problems))
     else:
@@ -313,7 +314,7 @@ def grade(
 def show_settings(recipe: RecipeArgument = "default", settings: Settings = None, json: Json = False) -> None:
     """List every setting of a recipe, with its value and meaning."""
     with working():
-        everything = list(listed(load_config(recipe, parsed_settings(settings))))
+        everything = list(listed(read_recipe(recipe, parsed_settings(settings)).config))
     print_json(one._asdict() for one in everything) if json else say(*views.settings(everything))
 
 

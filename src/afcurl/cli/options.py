@@ -39,7 +39,7 @@ Recipe = Annotated[str, typer.Option(help=f"Take the settings from {RECIPE}")]
 RecipeArgument = Annotated[str, typer.Argument(help=RECIPE)]
 Dev = Annotated[str | None, typer.Option(help="Problems for validation.", show_default="held out of --data")]
 Target = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The column of a table to predict from its other columns.")
+    list[str] | None, typer.Option(metavar="COLUMN", help="The column of a table to predict from its other columns.")
 ]
 Teacher = Annotated[
     str | None,
@@ -55,6 +55,16 @@ Checkpoint = Annotated[str, typer.Option(help="Of a run: last, best, a step, or 
 MaxNewTokens = Annotated[
     int | None, typer.Option(help="The longest completion.", show_default="the run's, or the recipe's")
 ]
+
+
+def one_target(targets: list[str] | None) -> str | None:
+    """A second --target would otherwise win, and the first would go into the question."""
+    if targets and len(set(targets)) > 1:
+        raise AfcurlError(
+            f"--target is given {len(targets)} times, and a run predicts one column. Train a run for each, and leave "
+            "the others out with --set columns.drop=NAME."
+        )
+    return targets[0] if targets else None
 
 
 def parsed_settings(settings: list[str] | None) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from afcurl.api.showing import console_on, showing
 from afcurl.core.errors import AfcurlError, plain_errors
 from afcurl.core.files import printable
 from afcurl.core.types import Problem
+from afcurl.problems.formats.json_records import to_json
 from afcurl.progress import Progress
 
 
@@ -37,7 +38,7 @@ def say(*parts: RenderableType) -> None:
 
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:
-    sys.stdout.writelines(json.dumps(record, default=str) + "\n" for record in records)
+    sys.stdout.writelines(to_json(record, ensure_ascii=True) + "\n" for record in records)
 
 
 def writer() -> Callable[[str], None]:

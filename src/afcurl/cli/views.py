@@ -14,16 +14,16 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from afcurl.api.ask import Reply
+from afcurl.core import types
 from afcurl.core.config.listing import Setting
 from afcurl.core.files import printable
 from afcurl.core.types import Problem
-from afcurl.grading.kinds import GRADED
-from afcurl.problems.dataset import Dataset
 from afcurl.reports.summary import Summary
 from afcurl.results import tables
 from afcurl.results.arms import ArmResult
 from afcurl.results.result import Result, with_bases
 from afcurl.results.verdict import beside, headline, one_answer, reasons
+from afcurl.tasks.dataset import Dataset
 from afcurl.trainer.launch import TrainResult
 
 _SAMPLES = 3
@@ -35,22 +35,22 @@ def training(run: TrainResult, summary: Summary, test: str | None) -> list[Rende
     parts: list[RenderableType] = []
     if (result := summary.result) and result.base and result.comparison:
         columns = [("Before", result.base.scores), (f"After step {result.step}", result.scores)]
-        graded = result.scores.has_golds
-        examples = [
-            [_ends(a.prompt), *[a.answer] * graded, _ends(a.completion), _ends(b.completion)]
-            for a, b in summary.examples
-        ]
-        guess = f"Guessing the commonest answer scores {result.scores.guess_accuracy:.1%}.\n"
+        examples = [["Question", "Gold", "Before", "After"]]
+        examples += [[_ends(a.prompt), a.answer, _ends(a.completion), _ends(b.completion)] for a, b in summary.examples]
+        notes = [tables.ACCURACIES, f"Guessing the commonest answer scores {result.scores.guess_accuracy:.1%}.\n"]
+        if not result.scores.has_golds:
+            examples, notes = [[question, before, after] for question, _, before, after in examples], []
         parts += [
-            _table(["Question", *["Gold"] * graded, "Before", "After"], examples),
+            _table(examples[0], examples[1:]),
             drawn(tables.scores(f"{result.scores.problems} dev problems", columns)),
-            *map(drawn, [*tables.of_labels(result, "on the dev problems"), *filter(None, [summary.stages])]),
-            *[tables.ACCURACIES, guess] * graded,
+            *map(drawn, [*tables.of_kind(result, "on the dev problems"), *filter(None, [summary.stages])]),
+            *notes,
             *_verdict("", result),
         ]
     if result and result.step != run.steps:
         parts.append(f"Step {result.step} of {run.steps} validated best, so it is what eval, predict and export use.")
-        parts += ["That is the model before training: this run has not improved it."] * (result.step == 0)
+        if result.step == 0:
+            parts.append("That is the model before training: this run has not improved it.")
     if summary.better_step:
         parts.append(f"Step {summary.better_step} validated best. `eval --checkpoint best` measures it.")
     command = shlex.join(["afcurl", "eval", str(run.out), "--data", test or _UNKNOWN_TEST, "--limit", "200"])
@@ -64,11 +64,11 @@ def evaluation(results: Sequence[Result], folder: Path) -> list[RenderableType]:
         parts += [drawn(tables.scores(title, [(result.model, result.scores) for result in everyone]))]
         if results[0].scores.has_golds:
             parts += [drawn(_turned(tables.behaviour(everyone)))]
-            parts += [drawn(table) for result in results for table in tables.of_labels(result)]
+            parts += [drawn(table) for result in results for table in tables.of_kind(result)]
             parts += [tables.ACCURACIES + "\n"]
-        parts += [
-            line for r in results for line in _verdict(r.model + f", step {r.step}" * (r.step is not None) + ". ", r)
-        ]
+        for result in results:
+            step = "" if result.step is None else f", step {result.step}"
+            parts += _verdict(f"{result.model}{step}. ", result)
     else:
         across = tables.of_evaluation(results)
         parts += [
@@ -121,15 +121,16 @@ def answer(reply: Reply) -> str:
 
 
 def dataset(data: Dataset) -> list[RenderableType]:
-    solved = data.solutions
+    solved, reader = data.solutions, data.task.reader
     facts = {
+        "Rows read": f"{data.rows:,}",
         "Problems": f"{len(data.problems):,}",
-        "Question": data.prompt_from.replace("\n", "\\n"),
-        "Answer": data.answer_from,
-        "Kind of answer": GRADED[data.kind],
-        "Worked solutions": f"{solved:,}, from {data.solution_from}" if solved else "",
+        "Question": reader.template.replace("\n", "\\n"),
+        "Answer": reader.answer,
+        "Kind of answer": data.task.kind.of_golds.description,
+        "Worked solutions": f"{solved:,}, from {data.solution_column}" if solved else "",
         "Left out": "; ".join(data.left_out),
-        "Unused columns": ", ".join(data.unused_columns),
+        "Unused columns": ", ".join(reader.unused),
         "Labels": _counted(data.labels),
         "Duplicate questions": f"{data.duplicates:,}",
         "Rows skipped": f"{len(data.skipped):,}",
@@ -168,7 +169,8 @@ def grades(results: Sequence[Mapping[str, Any]]) -> list[RenderableType]:
     ]
     right, boxed = (sum(result[key] for result in results) for key in ("correct", "boxed"))
     summary = f"{right} of {len(results)} correct ({right / len(results):.1%}), {boxed} boxed. --json gives every row."
-    return [*[_table(["Wrong row", "Gold", "Extracted"], wrong[:_SHOWN_GRADES])] * bool(wrong), *means, summary]
+    mistakes = [_table(["Wrong row", "Gold", "Extracted"], wrong[:_SHOWN_GRADES])] if wrong else []
+    return [*mistakes, *means, summary]
 
 
 def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
@@ -197,7 +199,7 @@ def _golds(problem: Problem) -> str:
 
 
 def _counted(counts: Counter[str]) -> str:
-    more = f", and {len(counts) - _SHOWN_LABELS:,} more" * (len(counts) > _SHOWN_LABELS)
+    more = f", and {len(counts) - _SHOWN_LABELS:,} more" if len(counts) > _SHOWN_LABELS else ""
     return ", ".join(f"{label} ({count})" for label, count in counts.most_common(_SHOWN_LABELS)) + more
 
 
@@ -206,17 +208,17 @@ def _verdict(subject: str, result: Result) -> list[str]:
         lines = [headline(result.comparison, result.classical), *reasons(result.comparison, result.classical)]
     else:
         lines = [one_answer(only)] if (only := result.scores.only_answer) is not None else []
-        lines += [beside(result.classical)] if result.classical else []
+        lines += [beside(result.classical, result.scores.kind.of_golds.score_name)] if result.classical else []
     return [subject + "\n  ".join(lines) + "\n"] if lines else []
 
 
-def _turned(table: tables.Table) -> tables.Table:
+def _turned(table: types.Table) -> types.Table:
     """A terminal has more lines than columns."""
     header, *rows = zip(table.header, *table.rows, strict=True)
-    return tables.Table(table.title, ["", *header[1:]], rows)
+    return types.Table(table.title, ["", *header[1:]], rows)
 
 
-def drawn(table: tables.Table) -> RenderableType:
+def drawn(table: types.Table) -> RenderableType:
     body = _table(table.header, table.rows)
     return Group(printable(table.title), body) if table.title else body
 

@@ -9,6 +9,10 @@ class AfcurlError(Exception):
     """Something the user can put right. The message names the cause and the remedy."""
 
 
+class BadRow(Exception):
+    """A row cannot be used. The message says why, and the other rows go on."""
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Around each verb. Wherever a path is too long or forbidden, the user is told which, and why."""

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from os import PathLike, fspath
@@ -25,16 +26,23 @@ def as_names(names: Names) -> list[str]:
     return [fspath(names)] if isinstance(names, str | PathLike) else [fspath(name) for name in names]
 
 
+def without_folder(name: str) -> str:
+    """Shorten an absolute path to its last part, because a path can name a person or a customer."""
+    return Path(name).name if Path(name).is_absolute() else name
+
+
 def printable(text: str) -> str:
     """Text from a file or a model must not steer a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """The file is replaced in one move, or not at all. Several writers do not disturb each other."""
+    """Replace the file in one move, or not at all, and keep its mode. Several writers do not disturb each other."""
     partial = path.with_name(f"{path.name[:40]}.{uuid4().hex[:8]}{PARTIAL}")
     try:
         with partial.open("wb") as file:
+            with suppress(OSError):  # The file may be new, or its disk may have no modes.
+                shutil.copymode(path, partial)
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())

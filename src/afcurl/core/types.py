@@ -1,16 +1,19 @@
 """The data that flows through a step: Problem -> Request -> Completion -> Grade -> Sample -> Batch."""
 
 import hashlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 Tokens = tuple[int, ...]
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 OPTIMIZER_FILE = "optimizer.safetensors"
+CHAT_TEMPLATE = "chat_template.jinja"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Problem:
     """A question with a checkable answer. `choices` holds the labels of a decision task.
 
@@ -25,20 +28,31 @@ class Problem:
     cells: tuple[str, ...] = field(default=(), compare=False)  # of a table's row, from which the prompt was written
     system: str = ""
     also: tuple[str, ...] = ()
-    is_text: bool = field(default=False, compare=False)  # as its data set's answers are, so nothing is worked out
     solution: str = field(default="", compare=False)
     tools: str = ""
     row: str = field(default="", repr=False)  # every column as JSON, where a reward function reads them
+    row_hash: int = field(default=0, compare=False, repr=False)  # of all the cells of a table's row
 
     @property
     def asked(self) -> str:
-        """All that the model is told of it, but for its tools."""
+        """The instruction and the question together."""
         return joined(self.system, self.prompt)
 
     @property
-    def extras(self) -> tuple[str, ...]:
-        """For digests. Most problems have none, and so keep the digest that they were stored with."""
-        return tuple(filter(None, (self.tools, self.row)))
+    def question(self) -> tuple[object, ...]:
+        """All that decides the model's reply. Problems that share it need to be asked only once."""
+        return self.prompt, self.system, self.tools, self.choices
+
+    def record(self) -> dict[str, Any]:
+        """Return the fields that are set, for JSON."""
+        names = ("choices", "origin", "cells", "system", "also", "solution", "tools", "row")
+        optional = {name: getattr(self, name) for name in names if getattr(self, name)}
+        return {"prompt": self.prompt, "answer": self.answer, **optional}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Problem":
+        fields: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in record.items()}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
@@ -127,13 +141,16 @@ class Plan:
     estimate_gb: float
 
 
+class Table(NamedTuple):
+    """Results as text, for a terminal, a Markdown file or a page."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
 def joined(*paragraphs: str) -> str:
     return "\n\n".join(filter(None, paragraphs))
-
-
-def tools_of(problems: Sequence[Problem]) -> str:
-    """Those that every problem has."""
-    return problems[0].tools if problems[0].tools and all(one.tools == problems[0].tools for one in problems) else ""
 
 
 def question_key(asked: str) -> str:
@@ -141,9 +158,8 @@ def question_key(asked: str) -> str:
     return " ".join(asked.casefold().split())
 
 
-def labels_of(problems: Sequence[Problem]) -> tuple[str, ...]:
-    """Those of a decision task. Choices that differ between problems or files are not the task's."""
-    return problems[0].choices if all(problem.choices == problems[0].choices for problem in problems) else ()
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def derive_seed(*parts: object) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from afcurl.core.config import Config, override
 from afcurl.core.errors import AfcurlError, did_you_mean
-from afcurl.grading.task import Task
+from afcurl.tasks.task import judge_for
 
 PAPERS_ARMS = {
     "plain": {"focus.enabled": False, "curriculum.enabled": False},
@@ -34,7 +34,7 @@ def arms_of(config: Config, own: Mapping[str, Mapping[str, Any]], only: Sequence
             raise AfcurlError(f"The arm '{name}' changes {changed[0]}, which all arms share. Set that with --set.")
         if (arm.reward.function, arm.reward.with_gold) != (config.reward.function, config.reward.with_gold):
             raise AfcurlError(f"The arm '{name}' changes the reward functions, which all arms share.")
-        Task(arm)  # a mistake in its region shows now, and not after hours
+        judge_for(None, arm.for_judge)  # A mistake in its region shows now, and not after hours.
     return {name: arm for name, arm in arms.items() if not only or name in only}
 
 

@@ -1,27 +1,31 @@
 """The data sets that a measurement names."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from afcurl.core.config import Config
+from afcurl.core.config.schema import ReadingSettings
 from afcurl.core.errors import AfcurlError
-from afcurl.core.files import Names, as_names
 from afcurl.problems.benchmarks import PAPER
-from afcurl.problems.dataset import Dataset
-from afcurl.problems.sources import load_dataset
+from afcurl.problems.formats.readers import Source
+from afcurl.tasks.dataset import Dataset, read_test
+from afcurl.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 _MAX_COMPLETIONS = 10_000_000  # for one data set
 
 
-def load_datasets(data: Names, config: Config, labels: Sequence[str]) -> list[Dataset]:
+def read_datasets(sources: Sequence[Source], settings: ReadingSettings, task: Task | None) -> list[Dataset]:
     """`paper` stands for the paper's ten benchmarks."""
-    groups = (PAPER if name.lower() == "paper" and not Path(name).is_file() else [name] for name in as_names(data))
-    names = dict.fromkeys(name for group in groups for name in group)
-    return [
-        load_dataset(name, config.columns, config.grader, labels=labels, reward=config.reward).each_once()
-        for name in names
-    ]
+    groups = (PAPER if str(one).lower() == "paper" and not Path(str(one)).is_file() else [one] for one in sources)
+    datasets = [read_test(source, settings, task) for source in dict.fromkeys(one for own in groups for one in own)]
+    for dataset in datasets:
+        if dataset.skipped:
+            counts = (dataset.rows, len(dataset.problems), len(dataset.skipped))
+            log.warning("%s: %d rows read = %d measured + %d left out.", dataset.name, *counts)
+    return datasets
 
 
 def limited(datasets: Sequence[Dataset], k: int, limit: int | None) -> list[Dataset]:

@@ -6,16 +6,14 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+from afcurl.core.attempts import by_problem
 from afcurl.core.distributed import ALONE, Group
 from afcurl.core.files import is_forbidden
-from afcurl.core.types import labels_of, question_key
+from afcurl.core.types import question_key
 from afcurl.evals.subject import Subject
 from afcurl.grading.rewards import Rewards
-from afcurl.grading.task import Task
-from afcurl.problems.dataset import Dataset
 from afcurl.progress import Progress
-from afcurl.results.attempts import by_problem, with_rewards
-from afcurl.results.classical import beside_classical, classical_answers, training_rows
+from afcurl.results.classical import beside_classical, classical_answers
 from afcurl.results.comparison import compare
 from afcurl.results.history import file_with_run, own_identity
 from afcurl.results.identity import departures
@@ -26,6 +24,8 @@ from afcurl.rollout.attempts import Assignment, attempt
 from afcurl.rollout.remote import RemoteSampler
 from afcurl.rollout.sampler import Sampler
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.dataset import Dataset
+from afcurl.tasks.task import judge_for
 
 log = logging.getLogger(__name__)
 
@@ -50,20 +50,20 @@ def measure(
             attempts.clear()  # the address may serve another file by now
     if saved := sum(len(store.attempts) for store in stores.values()):
         log.info("Using %d completions that are already saved.", saved)
-    rewards = [Rewards(subject.config.reward) for subject in everyone]  # a missing one shows before any sampling
+    rewards = [Rewards(one.config.reward, one.functions) for one in everyone]  # A missing one shows before sampling.
     _fill(everyone, datasets, k, stores, out, progress, group)
     claim_folder(out)
     # Saved completions are scored anew, as what a function reads may have changed while its code has not.
     pairs = product(zip(everyone, rewards, strict=True), datasets)
     for name, (functions, dataset) in {s.store_name(d, k): (own, d) for (s, own), d in pairs if own}.items():
         for number, one in stores[name].attempts.items():
-            stores[name].attempts[number] = with_rewards(one, dataset.problems[number // k], functions)
+            stores[name].attempts[number] = functions.scored(one, dataset.problems[number // k])
         stores[name].save()
 
     def scored(subject: Subject, dataset: Dataset) -> tuple[Result, Store]:
         store = stores[subject.store_name(dataset, k)]
         store.copy_to(out)
-        scores = summarise(store.in_order(), k, subject.config.sampling.max_new_tokens, labels_of(dataset.problems))
+        scores = summarise(store.in_order(), k, subject.config.sampling.max_new_tokens, dataset.task.kind)
         identity = subject.identity(dataset, k)
         apart = departures(identity, own_identity(subject.run)) if subject.run else ""
         return Result(
@@ -71,27 +71,32 @@ def measure(
         ), store
 
     results = []
-    for subject in subjects:
-        rollouts = subject.run.records("rollouts") if subject.run else ()
-        trained_on = {question_key(record["prompt"]) for record in rollouts}
-        for dataset in datasets:
-            (result, own), before = scored(subject, dataset), None
-            if seen := sum(question_key(problem.asked) in trained_on for problem in dataset.problems):
-                log.warning("%s was trained on %d of the problems in %s.", subject.name, seen, dataset.name)
-                result = replace(result, trained_on=seen)
-            if subject.run and base:
+    for subject, dataset in product(subjects, datasets):
+        result, own = scored(subject, dataset)
+        if run := subject.run:
+            after, kind, before = by_problem(own.in_order(), k), dataset.task.kind, None
+            if base:
                 of_base, before = scored(subject.base, dataset)
-                comparison = compare(
-                    by_problem(own.in_order(), k), by_problem(before.in_order(), k), bool(result.scores.on_labels)
-                )
+                comparison = compare(after, by_problem(before.in_order(), k), kind)
                 result = replace(result, base=of_base, comparison=comparison)
-            if subject.run and set(labels_of(dataset.problems)) & set(subject.run.labels()):
-                answers = classical_answers(training_rows(subject.run), dataset.problems)
-                result = replace(result, classical=beside_classical(by_problem(own.in_order(), k), answers))
-            if subject.run:
-                _file(subject.run, result, own, before)
-            results.append(result)
+            classical = beside_classical(after, classical_answers(run, kind, dataset.problems), kind)
+            result = replace(result, classical=classical, trained_on=_trained_on(run, subject.name, dataset))
+            _file(run, result, own, before)
+        results.append(result)
     return results, stores
+
+
+def _trained_on(run: RunFolder, name: str, dataset: Dataset) -> int:
+    """Count the problems that the run, or the one that it began from, has met."""
+    met = [record["prompt"] for record in run.records("rollouts")]
+    known = set(map(question_key, (*met, *(problem.asked for problem in run.rows("init/training")))))
+    if run.task().reader.holds_readings:
+        rows = run.rows("training")
+        if 2 * len({problem.asked for problem in rows}) <= len(rows):  # Readings that recur are new observations.
+            return 0
+    if seen := sum(question_key(problem.asked) in known for problem in dataset.problems):
+        log.warning("%s was trained on %d of the problems in %s.", name, seen, dataset.name)
+    return seen
 
 
 def _file(run: RunFolder, result: Result, own: Store, base: Store | None) -> None:
@@ -114,41 +119,41 @@ def _fill(
     progress: Progress,
     group: Group,
 ) -> None:
-    def unfinished(subject: Subject) -> list[tuple[Assignment, Store]]:
+    def unfinished(subject: Subject) -> list[tuple[Dataset, Store]]:
         pairs = ((dataset, stores[subject.store_name(dataset, k)]) for dataset in datasets)
-        return [
-            (
-                Assignment(f"{subject.name} on {own.name}", own.problems, subject.config.seed, k, [*store.attempts]),
-                store,
-            )
-            for own, store in pairs
-            if len(store.attempts) < k * len(own.problems)
-        ]
+        return [(dataset, store) for dataset, store in pairs if len(store.attempts) < k * len(dataset.problems)]
 
-    tasks = [(subject, Task(subject.config)) for subject in subjects if unfinished(subject)]
-    for subject, _ in tasks:
+    # A mistake in the user's code, or in any model's name, shows before the first model is measured.
+    for subject in filter(unfinished, subjects):
+        judge_for(None, subject.config.for_judge)
         if not subject.endpoint:
-            from afcurl.rollout.opening import open_chat  # after the checks, as it imports torch
+            from afcurl.rollout.opening import open_chat  # It imports torch, so it comes after the checks.
 
-            open_chat(subject.config)  # a mistake in any model's name shows before the first is measured
-    for subject, task in tasks:
-        if work := unfinished(subject):  # several runs share a base
+            open_chat(subject.config.for_model)
+    for subject in subjects:
+        if left := unfinished(subject):  # Several runs share a base.
             claim_folder(out)
-            _attempt_all(subject, task, work, progress, group)
+            _attempt_all(subject, left, k, progress, group)
 
 
 def _attempt_all(
-    subject: Subject, task: Task, work: Sequence[tuple[Assignment, Store]], progress: Progress, group: Group
+    subject: Subject, left: Sequence[tuple[Dataset, Store]], k: int, progress: Progress, group: Group
 ) -> None:
-    """Its model is freed on return, before the next is loaded."""
+    """The model is freed on return, before the next is loaded."""
     config = subject.config
-    sampler: Sampler
-    if subject.endpoint:
-        sampler, group = RemoteSampler(subject.endpoint, task, config.sampling, config.prompt.template_args), ALONE
+    work = [
+        (Assignment(f"{subject.name} on {own.name}", own.problems, config.seed, k, [*store.attempts]), own.task.kind)
+        for own, store in left
+    ]
+    samplers: Sequence[Sampler]
+    if endpoint := subject.endpoint:
+        judges = (judge_for(kind, config.for_judge) for _, kind in work)
+        samplers = [RemoteSampler(endpoint, judge, config.sampling, config.prompt.template_args) for judge in judges]
+        group = ALONE
     else:
         from afcurl.evals.workers import lead
 
-        sampler = lead(config, task, subject.adapter, [assignment for assignment, _ in work], group)
-    for assignment, store in work:
+        samplers = lead(config, subject.adapter, work, group)
+    for sampler, (assignment, _), (_, store) in zip(samplers, work, left, strict=True):
         for number, one in attempt(sampler, assignment, progress, group):
             store.add(number, one)

@@ -6,11 +6,13 @@ from functools import cached_property
 from importlib.metadata import version
 
 from afcurl.core.config import Config, override
+from afcurl.core.types import digest_of
 from afcurl.core.weights import settings_digest, weights_digest
-from afcurl.problems.dataset import Dataset
-from afcurl.results.identity import Identity, adapter_digest, digest_of, problems_digest, settings_that_matter
+from afcurl.grading.rewards import RewardFunction
+from afcurl.results.identity import Identity, adapter_digest, grading_digest, problems_digest, settings_that_matter
 from afcurl.rollout.endpoint import Endpoint, is_address
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Subject:
 
     name: str
     config: Config
+    functions: Mapping[str, RewardFunction]  # the rewards that came from Python
     run: RunFolder | None = None
     adapter: Mapping[str, bytes] = field(default_factory=dict)
     step: int | None = None
@@ -27,8 +30,8 @@ class Subject:
     @property
     def base(self) -> "Subject":
         if self.run and (initial := self.run.initial_adapter()):
-            return Subject(self.run.config().init, self.config, None, initial)
-        return Subject(self.config.model, self.config)
+            return Subject(self.run.config().init, self.config, self.functions, None, initial)
+        return Subject(self.config.model, self.config, self.functions)
 
     @cached_property
     def _model(self) -> tuple[str | None, str]:
@@ -37,25 +40,30 @@ class Subject:
         return (None, name) if self.endpoint else (weights_digest(name), settings_digest(name))
 
     def identity(self, dataset: Dataset, k: int) -> Identity:
-        settings = settings_that_matter(self.config, k)
+        settings = settings_that_matter(self.config, k, self.functions)
         return Identity(self._model[0], adapter_digest(self.adapter), problems_digest(dataset.problems), settings)
 
     def store_name(self, dataset: Dataset, k: int) -> str:
         """It changes with all that the attempts depend on, and with nothing else, such as where a file lies."""
         scale = self.config.lora.alpha if self.adapter else None
-        digest = digest_of(version("afcurl"), self._model, scale, asdict(self.identity(dataset, k)))
+        grading = version("afcurl"), grading_digest(), dataset.task.kind.of_golds.name
+        digest = digest_of(grading, self._model, scale, asdict(self.identity(dataset, k)))
         return f"{f'step-{self.step}' if self.run else 'model'}.{digest[:24]}.jsonl"
 
 
-def subject_named(name: str, run: RunFolder | None, shared: Config, checkpoint: str | int, base: str | None) -> Subject:
-    """Under the `shared` settings, but for a run's own model and adapter. `base` says where that model is now."""
+def subject_named(
+    name: str, run: RunFolder | None, shared: Subject, checkpoint: str | int, base: str | None
+) -> Subject:
+    """It has the `shared` settings, but for a run's own model and adapter. `base` says where that model is now."""
+    config, functions = shared.config, shared.functions
     if is_address(name):
-        endpoint = Endpoint(name, shared.runtime)
-        return Subject(name, override(shared, {"model": f"{endpoint.url}#{endpoint.model}"}), endpoint=endpoint)
+        endpoint = Endpoint(name, config.runtime)
+        served = override(config, {"model": f"{endpoint.url}#{endpoint.model}"})
+        return Subject(name, served, functions, endpoint=endpoint)
     if run is None:
-        return Subject(name, override(shared, {"model": name}))
+        return Subject(name, override(config, {"model": name}), functions)
     own = run.config()
-    config = shared.model_copy(update={"model": base or own.model, "lora": own.lora})
+    config = config.model_copy(update={"model": base or own.model, "lora": own.lora})
     adapter, step = run.adapter_at(checkpoint)
     run.check_base(config)
-    return Subject(name, config, run, adapter, step)
+    return Subject(name, config, functions, run, adapter, step)

@@ -1,31 +1,43 @@
 """A run's model, opened to answer questions that have no golds."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from afcurl.core.config import override, override_for_use
+from afcurl.core.config import Config, override
+from afcurl.core.config.schema import Columns
 from afcurl.core.types import Problem
-from afcurl.grading.task import Task
+from afcurl.problems.formats.readers import Source
+from afcurl.problems.formats.rows import Row
+from afcurl.problems.reader import parse_questions
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.task import Task, judge_for
 
 if TYPE_CHECKING:
     from afcurl.rollout.deciding import Decider
 
 
+def read_questions(source: Source, columns: Columns, task: Task) -> tuple[list[Row], dict[int, Problem]]:
+    """Return every row, and by its index the question of each that has one."""
+    rows, questions = parse_questions(source, columns, task.reader)
+    return rows, {index: replace(one, choices=one.choices or task.kind.choices) for index, one in questions.items()}
+
+
 def open_decider(
-    run: RunFolder, checkpoint: str | int, settings: Mapping[str, Any], questions: Sequence[Problem] | None
+    run: RunFolder, config: Config, adapter: Mapping[str, bytes], questions: Sequence[Problem] | None
 ) -> "Decider":
-    """With room for `questions`, or for one at a time of any that training would take."""
-    config, (adapter, _) = override_for_use(run.config_for_use(), settings), run.adapter_at(checkpoint)
-    if config.grader.function:  # nothing is graded, so the user's grader need not exist any more
+    """Open it with room for `questions`, or for one at a time of any that training would take."""
+    if config.grader.function:  # Nothing is graded, so the user's grader need not exist any more.
         config = override(config, {"grader.function": "", "grader.kind": "auto"})
-    task = Task(config)
+    kind = run.task().kind
+    judge = judge_for(kind, config.for_judge)
     run.check_base(config)
-    from afcurl.rollout.deciding import Decider  # after the checks, as these import torch
+    from afcurl.rollout.deciding import Decider  # These import torch, so they come after the checks.
+    from afcurl.rollout.local import LocalSampler
     from afcurl.rollout.opening import open_chat, open_model
 
-    chat = open_chat(config)
+    chat = open_chat(config.for_model)
     longest = chat.longest_prompt(questions) if questions else config.prompt.max_tokens
-    sampler = open_model(config, task, chat, sequences=len(questions or "?"), prompt_tokens=longest, adapter=adapter)
-    taught = config.teach.shows_labels and bool(run.labels())
-    return Decider(sampler, config.seed, taught, run.label_weights(), config.reward.is_users)
+    sequences = len(questions) if questions else 1
+    model = open_model(config.for_model, chat, sequences=sequences, prompt_tokens=longest, adapter=adapter)
+    return Decider(LocalSampler(model, judge, config.sampling), config.seed, kind, config.teach)

@@ -11,7 +11,7 @@ import tomli_w
 from afcurl.core.config import Config
 from afcurl.core.types import ADAPTER_CONFIG
 from afcurl.core.weights import weights_digest
-from afcurl.grading.task import system_prompt
+from afcurl.grading.judge import system_prompt
 from afcurl.results import tables
 from afcurl.results.history import filed
 from afcurl.results.validation import validations_of
@@ -30,7 +30,7 @@ _LOADERS = {
 
 
 def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], step: int, kind: str, name: str) -> str:
-    config, system = without_folders(run.config()), system_prompt(exported)
+    config, system = without_folders(run.config()), system_prompt(exported.prompt.system, exported.region)
     library, loader = _LOADERS.get((kind, "auto_mapping" in json.loads(adapter[ADAPTER_CONFIG])), ("", ""))
     has_own_base = run.weights() is None or weights_digest(exported.model) in (None, run.weights())
     facts = {"library_name": {"adapter": "peft", "merged": "transformers"}.get(kind, "gguf"), "tags": ["afcurl"]}
@@ -49,42 +49,38 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
         "## Prompt",
         *_prompt(run, config, system),
         "## Results",
-        *["**This was exported with other base weights than it was trained on.**"] * (not has_own_base),
+        "" if has_own_base else "**This was exported with other base weights than it was trained on.**",
         *(list(_results(run, step)) or ["This step was never measured. `afcurl eval` does that."]),
-        *["These are the adapter's figures. This export rounds its weights, so measure it too."] * (kind != "adapter"),
+        ""
+        if kind == "adapter"
+        else "These are the adapter's figures. This export rounds its weights, so measure it too.",
         "## Recipe",
         "Save this as a TOML file for `afcurl train`. Folders are left out of its paths.",
         _fenced(tomli_w.dumps({"extends": "paper", **config.model_dump()}), "toml"),
     ]
-    return "\n\n".join(part.strip() for part in parts) + "\n"
+    return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 
 def _teaching(config: Config, step: int) -> str:
-    taught = min(step, config.taught_steps)
-    shown = (
-        "worked solutions"
-        if config.teach.shows_solutions
-        else "the golds"
-        if config.region.kind == "json"
-        else "the gold labels"
-    )
-    shown += f", written by the model {plain(config.teacher.model)} where the data had none" * bool(
-        config.teacher.model
-    )
-    start = f"It began from {plain(config.init)}, which is the base below. " * bool(config.init)
-    return start + f"{'All' if taught == step else f'The first {taught}'} taught it {shown}. " * bool(taught)
+    start = f"It began from {plain(config.init)}, which is the base below. " if config.init else ""
+    if not (taught := min(step, config.taught_steps)):
+        return start
+    shown = "worked solutions" if config.teach.shows_solutions else "the golds"
+    if config.teacher.model:
+        shown += f", written by the model {plain(config.teacher.model)} where the data had none"
+    return f"{start}{'All' if taught == step else f'The first {taught}'} taught it {shown}. "
 
 
 def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
     yield from ("Send this system prompt with every question:", _fenced(system)) if system else ("It has none.",)
-    if "{" in config.columns.prompt:
-        yield from ("Questions had this form:", _fenced(config.columns.prompt))
+    task = run.task()
+    if "{" in config.columns.prompt or config.columns.target:
+        yield from ("Questions had this form:", _fenced(task.reader.template or config.columns.prompt))
     if arguments := config.prompt.template_args:
         yield from ("The chat template was given:", _fenced(json.dumps(arguments), "json"))
-    if tools := run.tools():
+    if tools := task.reader.tools:
         yield from ("Send these tools with every question:", _fenced(tools, "json"))
-    if labels := run.labels():
-        yield f"The answer is one of: {plain(', '.join(labels))}."
+    yield f"The answer is {plain(task.kind.in_words())}."
     if config.sampling.greedy:
         yield f"Decode greedily, at temperature 0, for at most {config.sampling.max_new_tokens} tokens."
         return
@@ -99,15 +95,13 @@ def _results(run: RunFolder, step: int) -> Iterator[str]:
     results.sort(key=lambda result: (bool(result.departures), -result.scores.problems))
     validations = {validation.step: validation for validation in validations_of(run)}
     if all(result.departures for result in results) and step and {0, step} <= validations.keys():
-        yield (
-            f"There is no test result{' with the settings above' * bool(results)}. "
-            "These are the validation problems, on which the best step is chosen."
-        )
+        lacking = "There is no test result with the settings above." if results else "There is no test result."
+        yield f"{lacking} These are the validation problems, on which the best step is chosen."
         results.insert(0, validations[step].since(validations[0], run).result)
     for result in results:
         scores = result.scores
         title = f"{Path(result.data).name}, {scores.problems} problems, {scores.max_new_tokens} tokens"
-        title += f", measured with {result.departures}" * bool(result.departures)
+        title += f", measured with {result.departures}" if result.departures else ""
         columns = [("Base", result.base.scores)] if result.base else []
         yield "#" + as_markdown(tables.scores("", [*columns, ("Trained", scores)])._replace(title=title))
         if result.comparison:
@@ -120,8 +114,8 @@ def _results(run: RunFolder, step: int) -> Iterator[str]:
         elif result.scores.only_answer is not None:
             yield f"**{plain(one_answer(result.scores.only_answer))}**"
         if result.classical and not result.comparison:
-            yield beside(result.classical)
-        for table in tables.of_labels(result, f"on {Path(result.data).name}"):
+            yield beside(result.classical, scores.kind.of_golds.score_name)
+        for table in tables.of_kind(result, f"on {Path(result.data).name}"):
             yield "##" + as_markdown(table)
         if result.trained_on:
             yield f"It was trained on {result.trained_on} of these problems, so the figures are too high."

@@ -29,7 +29,7 @@ _ROPE_FACTORS = "rope_freqs.weight"
 def write_gguf(path: Path, config: Config, adapter: Mapping[str, bytes], precision: str) -> str:
     """Returns the Modelfile that goes beside it."""
     trusted = config.runtime.trust_remote_code
-    chat = open_chat(config)
+    chat = open_chat(config.for_model)
     vocabulary = Vocabulary(chat)
     if obstacle := _obstacle(load_outline(config.model, trusted).config, vocabulary):
         raise AfcurlError(

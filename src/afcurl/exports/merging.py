@@ -69,7 +69,7 @@ class Merge:
 
 
 def write_merged(folder: Path, config: Config, adapter: Mapping[str, bytes], precision: str | None) -> None:
-    chat, sampling = open_chat(config), config.sampling
+    chat, sampling = open_chat(config.for_model), config.sampling
     model = load_model(config.model, config.runtime.trust_remote_code)
     merge, stored = Merge(model, adapter), model.dtype
     dtype = getattr(torch, precision) if precision else stored

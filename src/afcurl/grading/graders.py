@@ -17,7 +17,7 @@ from afcurl.grading.maths.grader import MathGrader
 from afcurl.grading.maths.literals import same_literal
 from afcurl.grading.maths.notation import normalise
 from afcurl.grading.maths.quantity import read_quantity
-from afcurl.grading.structured import JsonGrader, is_structured
+from afcurl.grading.structured import JsonGrader
 from afcurl.grading.user_code import load_function
 
 
@@ -60,7 +60,8 @@ class ChoiceGrader(Grader):
 
     def judge(self, answer: str, problem: Problem, completion: str) -> Verdict:
         """A label that is a number may be written as any number may, as a few answers to sums can look like labels."""
-        verdict = super().judge(answer, problem, completion)
+        golds = (problem.answer, *problem.also)
+        verdict = Verdict(label_of(answer, (*golds, *problem.choices)) in golds)
         if verdict.correct or as_number(problem.answer) is None or self.fits(answer, problem):
             return verdict
         return Verdict(bool(re.search(r"\d", answer)) and equal(answer, problem.answer))
@@ -71,7 +72,10 @@ class ChoiceGrader(Grader):
     def read_unmarked(self, text: str, problem: Problem) -> str | None:
         """The one label that the text names. "not safe" does not also name "safe", nor the article "a" "A"."""
         labels = sorted(problem.choices, key=len, reverse=True)
-        words = [re.escape(label) if len(label) == 1 else f"(?i:{re.escape(label)})" for label in labels]
+        case_matters = len(set(map(fold, labels))) < len(labels)
+        words = [
+            re.escape(label) if len(label) == 1 or case_matters else f"(?i:{re.escape(label)})" for label in labels
+        ]
         pattern = r"(?<!\w)(?<!\d\.)(?:" + "|".join(f"({word})" for word in words) + r")(?!\w|\.\d)"
         named = {match.lastindex for match in re.finditer(pattern, text)}
         return labels[(named.pop() or 1) - 1] if len(named) == 1 else None
@@ -124,14 +128,7 @@ GRADERS: dict[str, Callable[[Grading], Grader]] = {
 }
 
 
-def grader_for(problem: Problem) -> Grader:
-    """By the kind of its data set's answers."""
-    if is_structured(problem.answer):
-        return JsonGrader()
-    return ChoiceGrader() if problem.choices else TextGrader() if problem.is_text else MathGrader()
-
-
 def named_grader(settings: Grading) -> Grader | None:
-    """None for `auto`, which each problem decides."""
+    """Return the grader that the settings name. With `auto`, the kind of task brings its own."""
     kind = "function" if settings.function else settings.kind
     return None if kind == "auto" else GRADERS[kind](settings)

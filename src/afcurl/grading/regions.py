@@ -17,6 +17,12 @@ Finder = Callable[[Completion], list[Span]]
 _ANSWER_TOKENS = 32
 # Markdown's marks, but not the stars of 2*3, 2 * 3 or 2**3.
 _EMPHASIS = re.compile(r"`|(?<![^\s($])(?:\*{1,3}|__)(?=[^\s*])|(?<=[^\s*])(?:\*{1,3}|__)(?=$|[.,;%°)]| +[^\d\s(])")
+_ASKS_FOR_MARKER = re.compile(
+    r"\b(?:form|format|line|end|finish|write|give|put|output|reply|respond|enclose|wrap)\b[^\n.?]{0,80}?"
+    r"(?:(?P<delimiter>\b(?:final )?(?:answer|result):(?=[ \"'`”]*\S)|####)"
+    r"|<(?P<tag>answer|final_answer|result|solution)>)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class Region:
     def cue_after(self, completion: Completion) -> str:
         """Return the text that makes a model give its answer now. It closes a thought that was left open."""
         lead = "The final answer is " if self.opening.startswith(("\\", "<")) else ""
-        lead = "In JSON: " * (not self.opening) if self.is_json else lead
+        if self.is_json:
+            lead = "" if self.opening else "In JSON: "
         close = f"\n{CLOSE}" if ends_in_thought(completion) else ""
         return f"{close}\n\n{lead}{self.opening}"
 
@@ -74,6 +81,16 @@ def marker_of(settings: schema.Region) -> str:
     """How a prompt shows the format. Runs none of the user's code."""
     opening, closing = _marks(settings)
     return f"{opening}JSON{closing}" if settings.kind == "json" else opening + (closing or "...")
+
+
+def region_asked_for(question: str) -> dict[str, str]:
+    """Return the settings of the marker that a question itself asks for, if that is not a box."""
+    match = _ASKS_FOR_MARKER.search(question)
+    if not match or "\\boxed" in question:
+        return {}
+    if match["tag"]:
+        return {"region.kind": "tag", "region.tag": match["tag"]}
+    return {"region.kind": "delimiter", "region.delimiter": match["delimiter"]}
 
 
 def _marks(settings: schema.Region) -> tuple[str, str]:

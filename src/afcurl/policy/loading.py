@@ -30,11 +30,14 @@ _ASKING_THE_DAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _ROUND_TRIP = "Two words, then 12 more."
 
 
-def load_chat(name: str, system: str, template_args: Mapping[str, Any], trust_remote_code: bool, day: str) -> Chat:
+def load_chat(
+    name: str, system: str, template_args: Mapping[str, Any], trust_remote_code: bool, day: str, template: str = ""
+) -> Chat:
     """Reads no weights, so that a mistake in the model's name or the prompts shows at once."""
     config = _load(AutoConfig, name, trust_remote_code)
     tokenizer = _load(AutoTokenizer, name, trust_remote_code)
     _check_round_trip(tokenizer, name)
+    tokenizer.chat_template = template or tokenizer.chat_template
     if tokenizer.chat_template:
         tokenizer.chat_template = _on_day(tokenizer.get_chat_template(), date.fromisoformat(day))
     stop_ids = [

@@ -2,50 +2,82 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from afcurl.core.errors import BadRow
 from afcurl.grading.structured import is_structured
-from afcurl.problems.fields import BadRow, as_text, is_chat
+from afcurl.problems.chats import ASSISTANT, Turn, content_of, is_chat, is_objects, role_of, turns_by
+from afcurl.problems.fields import as_text, reply_in
 from afcurl.problems.formats.json_records import plain
 
-_OF_A_SPAN = {"text", "answer_start", "answer_end"}  # as SQuAD writes its golds
+CALL_COLUMNS = ("tool_calls", "function_call")
+
+_ARGUMENTS = ("arguments", "parameters", "args", "input")
+_BESIDE_ARGUMENTS = {"name", "id", "type", "index", "call_id"}
+_SPAN_FIELDS = {"text", "answer_start", "answer_end"}  # as SQuAD writes its golds
+_CALL_TAGS = re.compile(r"</?(?:tool_call|function_?call)>|\[TOOL_CALLS\]")
+_CODE_BLOCK = re.compile(r"```\w*\s(.*)```", re.DOTALL)
 
 
 def structured_gold(value: Any, column: str) -> str | None:
-    """As one line of JSON, if it is an object, a list of them, or calls. One call is not put in a list."""
-    if is_chat(value) and all("role" in turn or {"from", "value"} <= turn.keys() for turn in value):
-        replies = [turn for turn in value if str(turn.get("role", turn.get("from"))).lower() in ("assistant", "gpt")]
-        if not replies:
-            return None
-        if replies[0].get("tool_calls"):
-            return structured_gold(replies[0]["tool_calls"], "tool_calls")
-        value = replies[-1].get("content", replies[-1].get("value"))
-        if not isinstance(value, str):
-            return None
-    if isinstance(value, Mapping) and (value.get("role") == "assistant" or "tool_calls" in value):
-        return structured_gold([{"role": "assistant", **value}], column)
+    """Return an object, a list of them, or calls, as one line of JSON. One call is not put in a list."""
     if isinstance(value, str):
-        value = _read(text, "gold") if is_structured(text := value.strip()) else None
-    elif isinstance(value, Mapping) and "ground_truth" in value:
-        return structured_gold(value["ground_truth"], "")
-    objects = value if is_chat(value) else [value] if isinstance(value, Mapping) else []
-    if not objects or any(one.keys() <= _OF_A_SPAN and isinstance(one.get("text"), list) for one in objects):
+        return _gold_in_text(value, column) if "{" in value else None
+    if isinstance(value, Mapping):
+        if "ground_truth" in value:
+            return structured_gold(value["ground_truth"], "")
+        if is_chat([{"role": "assistant", **value}]) and (role_of(value) == "assistant" or "tool_calls" in value):
+            return _gold_in_replies([value])
+        if value.keys() <= _SPAN_FIELDS and (column == "answers" or "answer_start" in value):
+            return None
+    if is_chat(value):
+        return _gold_in_replies(turns_by(value, ASSISTANT))
+    objects = [value] if isinstance(value, Mapping) else value
+    if not is_objects(objects):
         return None
-    if column == "tool_calls":
-        value = _call(objects[0]) if len(objects) == 1 else [*map(_call, objects)]
+    if column in CALL_COLUMNS:
+        calls = [*map(_call, objects)]
+        return _written(calls[0] if len(calls) == 1 else calls)
     return _written(value)
 
 
 def tools_in(value: Any) -> str:
-    """As a JSON list, each in the form that OpenAI's interface and chat templates take."""
+    """Return the tools as a JSON list, each in the form that OpenAI's interface and chat templates take."""
     if isinstance(value, str) and re.match(r"\s*\[\s*\{", value):
         value = _read(value, "tools")
-    if not is_chat(value):  # a column of that name may also list hammers
+    if not is_objects(value):  # A column of that name may also list hammers.
         return ""
     if not all("name" in _function(tool) for tool in value):
         raise BadRow("one of its tools has no name")
     return _written([{"type": "function", "function": _function(tool)} for tool in value])
+
+
+def _gold_in_replies(replies: Sequence[Turn]) -> str | None:
+    """A chat's gold is its first calls, or else its last reply."""
+    for turn in replies:
+        calls = content_of(turn) if role_of(turn) == "function_call" else None
+        if calls := calls or turn.get("tool_calls") or turn.get("function_call"):
+            return structured_gold(calls, "tool_calls")
+        if isinstance(text := content_of(turn), str) and _CALL_TAGS.search(text):
+            return structured_gold(text, "")
+    text = content_of(replies[-1]) if replies else None
+    return structured_gold(text, "") if isinstance(text, str) else None
+
+
+def _gold_in_text(text: str, column: str) -> str | None:
+    text = reply_in(text.strip())
+    if _CALL_TAGS.search(text):
+        # Words may come before the first tag, or after a closing one.
+        calls = [part.strip() for part in _CALL_TAGS.split(text)[1:] if part.strip().startswith(("{", "["))]
+        value = [_read(call, "call") for call in calls]
+        return structured_gold(value[0] if len(value) == 1 else value, "tool_calls")
+    if block := _CODE_BLOCK.fullmatch(text):
+        text = block[1].strip()
+    if not is_structured(text):
+        return None
+    value = _read(text, "gold")
+    return structured_gold(value, column) if column in CALL_COLUMNS else _written(value)
 
 
 def _function(entry: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -55,7 +87,9 @@ def _function(entry: Mapping[str, Any]) -> Mapping[str, Any]:
 def _call(entry: Mapping[str, Any]) -> dict[str, Any]:
     if "name" not in (call := _function(entry)):
         raise BadRow("one of its tool_calls has no name")
-    arguments = call.get("arguments") or {}
+    arguments: Any = next((call[key] for key in _ARGUMENTS if call.get(key)), {})
+    if not arguments and (unknown := sorted(call.keys() - _BESIDE_ARGUMENTS - set(_ARGUMENTS))):
+        raise BadRow(f"its call has '{unknown[0]:.40}', and no 'arguments'")
     return {"name": call["name"], "arguments": _read(arguments, "call") if isinstance(arguments, str) else arguments}
 
 
@@ -69,5 +103,7 @@ def _read(text: str, what: str) -> Any:
 def _written(value: Any) -> str:
     try:
         return as_text(json.dumps(plain(value), ensure_ascii=False, allow_nan=False, default=str))
-    except (ValueError, RecursionError):
-        raise BadRow("its JSON is nested too deeply, or holds a number that is too large") from None
+    except RecursionError:
+        raise BadRow("its JSON is nested too deeply") from None
+    except ValueError:
+        raise BadRow("its JSON holds NaN, Infinity or a number that is too large") from None

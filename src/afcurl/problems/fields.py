@@ -1,23 +1,25 @@
-"""One field of a row as text: a question, an instruction or a gold."""
+"""One field of a row as text: a question, an instruction, a gold or a solution."""
 
+import ast
+import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from afcurl.core.errors import BadRow
 from afcurl.grading.boxes import find_boxes
-from afcurl.grading.kinds import kind_of
+from afcurl.grading.forms import form_of
+from afcurl.grading.thoughts import CLOSE, OPEN, split_thought
+from afcurl.problems.chats import SYSTEM, USER, content_of, is_chat, last_reply, turns_by, without_end_token
+from afcurl.problems.formats.json_records import Numeral
 from afcurl.problems.formats.rows import MAX_FIELD_CHARACTERS, SPREADSHEET_ERROR, Unusable
 from afcurl.problems.solutions import without_notes
 
-_MISSING = re.compile(r"nan|n/a|null|(?-i:NA)", re.IGNORECASE)
+_MISSING = re.compile(r"nan|n/a|null|<na>|\?|(?-i:NA)", re.IGNORECASE)
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _MAX_ANSWER_WORDS = 150
-
-
-class BadRow(Exception):
-    """The message says why the row is skipped."""
 
 
 def as_text(value: Any) -> str:
@@ -28,6 +30,8 @@ def as_text(value: Any) -> str:
             raise BadRow("a field that should be text holds a list, an object or bytes")
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""
+        if isinstance(value, Numeral) and value in ("NaN", "Infinity", "-Infinity"):
+            return ""
         value = str(value).lower() if isinstance(value, bool) else str(value)
     if len(value) > MAX_FIELD_CHARACTERS:
         raise BadRow(f"a field is over the limit of {MAX_FIELD_CHARACTERS:,} characters")
@@ -37,6 +41,16 @@ def as_text(value: Any) -> str:
     return text
 
 
+def as_list(value: Any) -> list[Any] | None:
+    """Return a list, or the list that JSON or pandas wrote as text."""
+    if isinstance(value, str) and (text := value.strip()).startswith("[") and len(text) <= MAX_FIELD_CHARACTERS:
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(text))
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return list(ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ",", text)))  # NumPy has no commas.
+    return value if isinstance(value, list) else None
+
+
 def without_error(text: str) -> str:
     if SPREADSHEET_ERROR.fullmatch(text):
         raise BadRow(f"a cell holds the error {text}")
@@ -44,49 +58,55 @@ def without_error(text: str) -> str:
 
 
 def without_gap(cell: str) -> str:
-    """Empty for any of the ways in which programs write that a reading is missing."""
+    """Return nothing for any of the ways in which programs write that a value is missing."""
     return "" if _MISSING.fullmatch(cell) else cell
 
 
 def question_in(value: Any) -> str:
-    if isinstance(value, str):
-        return as_text(value)
     if isinstance(value, Mapping) and "stem" in value:
         return as_text(value["stem"])
     if not is_chat(value):
         return as_text(value)
-    asked = _turns(value, "user", "human")
+    asked = turns_by(value, USER)
     if len(asked) != 1:
         raise BadRow(f"its chat has {len(asked)} user turns, not one")
-    return as_text(asked[0])
+    return as_text(content_of(asked[0]))
 
 
 def system_in(value: Any) -> str:
-    """The system turns of a chat."""
-    return "\n\n".join(filter(None, map(as_text, _turns(value, "system", "developer")))) if is_chat(value) else ""
+    """Join the system turns of a chat."""
+    turns = turns_by(value, SYSTEM) if is_chat(value) else []
+    return "\n\n".join(filter(None, (as_text(content_of(turn)) for turn in turns)))
 
 
 def golds_in(value: Any, is_plural: bool) -> list[str]:
-    """Any of which is right. Under a name in the singular, a list of numbers or maths is one answer in parts."""
+    """Return the golds, any of which is right. Under a name in the singular, a list of maths is one answer in parts."""
     if isinstance(value, Mapping):
         value = value.get("ground_truth", value.get("text", value))
+    # The text [1, 2] may be an interval, but quotes show that a list was stored as text.
+    if isinstance(value, str) and re.match(r"""\s*\[\s*["']""", value):
+        value = as_list(value) or value
     if isinstance(value, list) and not is_chat(value):
-        golds = [*filter(None, dict.fromkeys(map(gold_in, value)))]
-        if golds and (is_plural or "text" in map(kind_of, golds)):
+        golds = [*filter(None, dict.fromkeys(map(_gold_in, value)))]
+        if golds and (is_plural or "text" in map(form_of, golds)):
             return golds
-    return [gold_in(value)]
+    return [_gold_in(value)]
 
 
-def gold_in(value: Any) -> str:
-    """The final answer: what follows ####, or the last box, or all of it."""
-    if not isinstance(value, str):
-        if isinstance(value, Mapping) and "ground_truth" in value:
-            value = value["ground_truth"]
-        if is_chat(value):
-            value = _reply(value)
-    text = ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+def reply_in(text: str) -> str:
+    """Return what a gold says after its thought, without an end token."""
+    if text.endswith(">"):
+        text = without_end_token(text)
+    return split_thought(text)[1] if text.startswith(OPEN) or CLOSE in text else text
+
+
+def _gold_in(value: Any) -> str:
+    """Return the final answer: what follows ####, or the last box, or all of it."""
+    if is_chat(value):
+        value = last_reply(value)
+    text = reply_in(", ".join(map(as_text, value)) if isinstance(value, list) else without_error(as_text(value)))
     _, hashes, after = text.rpartition("####")
-    if hashes and "\n" not in after.strip():  # not a Markdown heading
+    if hashes and "\n" not in after.strip():  # It is not a Markdown heading.
         text = after.strip()
     if "box" in text:
         text = next((box.answer for box in reversed(find_boxes(text)) if box.answer), text)
@@ -96,28 +116,9 @@ def gold_in(value: Any) -> str:
 
 
 def solution_in(value: Any) -> str:
-    """A text, a list of steps, or a chat's last reply. A fault in it costs the row only its solution."""
+    """Read a text, a list of steps, or a chat's last reply. A fault in it costs the row only its solution."""
     with suppress(BadRow):
-        value = _reply(value) if is_chat(value) else value
+        value = last_reply(value) if is_chat(value) else value
         text = "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
-        return without_notes(without_gap(without_error(text)))
+        return without_notes(without_gap(without_error(without_end_token(text))))
     return ""
-
-
-def _reply(chat: Sequence[Mapping[str, Any]]) -> Any:
-    return next(reversed(_turns(chat, "assistant", "gpt")), None)
-
-
-def is_chat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(turn, Mapping) for turn in value)
-
-
-def _turns(chat: Sequence[Mapping[str, Any]], *roles: str) -> list[Any]:
-    said = [t.get("content", t.get("value")) for t in chat if str(t.get("role", t.get("from"))).lower() in roles]
-    return ["\n".join(map(_text_of, turn)) if is_chat(turn) else turn for turn in said]
-
-
-def _text_of(part: Mapping[str, Any]) -> str:
-    if part.get("text") is None:
-        raise BadRow(f"its chat holds a part that is not text ({part.get('type')!s:.20})")
-    return as_text(part["text"])

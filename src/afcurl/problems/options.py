@@ -1,16 +1,14 @@
 """Multiple choice: a row's options, how they are put in its question, and which of them its gold names."""
 
-import ast
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from afcurl.core.errors import AfcurlError
+from afcurl.core.errors import AfcurlError, BadRow
 from afcurl.core.numbers import as_number
 from afcurl.grading.labels import fold
-from afcurl.problems.fields import BadRow, as_text, without_error
+from afcurl.problems.fields import as_list, as_text, without_error
 
 _LISTS = ("choices", "options", "answer_choices", "answer_options", "possible_answers", "candidates")
 _ONE_EACH = re.compile(r"((?:option|choice|answer|opt?)_?)?([a-z]|\d)")
@@ -36,7 +34,7 @@ class Options(NamedTuple):
     def spellings(self, index: int) -> tuple[str, ...]:
         """Other ways to give that option. Its text alone is one, unless it could be taken for a letter."""
         letter, text = self.letters[index], self.texts[index]
-        alone = [text] * (fold(text).strip("()").upper() not in self.letters)
+        alone = [] if fold(text).strip("()").upper() in self.letters else [text]
         return (*(form.format(letter, text) for form in ("{}) {}", "({}) {}", "{}. {}")), *alone)
 
 
@@ -49,7 +47,9 @@ def option_columns(names: Sequence[str]) -> list[str]:
         groups.setdefault(match[1] or "", {})[match[2]] = match[0]
     for start, group in groups.items():
         marks = "".join(sorted(group))
-        orders = [ascii_uppercase.lower(), *["123456789", "0123456789"] * bool(start and "answer" not in start)]
+        orders = [ascii_uppercase.lower()]
+        if start and "answer" not in start:
+            orders += ["123456789", "0123456789"]
         if len(marks) > (1 if start else 2) and any(order.startswith(marks) for order in orders):
             return [group[mark] for mark in marks]
     return []
@@ -89,9 +89,8 @@ def _options(cells: Sequence[Any], marks: Any) -> Options | None:
 
 def _listed_in(cell: str) -> Any:
     """Of one cell, as pandas writes a list or as people letter one."""
-    if cell.startswith(("[", "{")):
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ",", as_text(cell)))  # NumPy has no commas
+    if cell.startswith(("[", "{")) and (wrapped := as_list(f"[{cell}]")):
+        return wrapped[0]
     parts, rest = list[str](), cell
     for letter in ascii_uppercase:
         before, *after = re.split(rf"(?:^|[\s,;|]+)\(?(?i:{letter})(?: ?\)|[.:] )", rest, maxsplit=1)
@@ -145,7 +144,8 @@ def way_of_naming(cases: Iterable[tuple[str, str, Options]]) -> str | None:
                     f"{_IN_WORDS[other]}. Say which, with --set columns.option_by={best} or "
                     f"--set columns.option_by={other}"
                 )
-    return best if fits[best] else None
+    # Columns called a, b and c may hold a sum's numbers, which a few golds equal by chance.
+    return best if fits[best] and (best == "letter" or 2 * fits[best] >= len(cases)) else None
 
 
 def index_named(gold: str, options: Options, way: str) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from afcurl.core.types import Problem
-from afcurl.grading.task import Task
+from afcurl.grading.judge import Judge
 from afcurl.problems.solutions import as_lesson, is_solved
 from afcurl.problems.sums import sums_in
 
@@ -12,23 +12,36 @@ _FEW_SUMS = 3  # longer working may need its words
 _MOST = 0.75  # of the rows that were solved
 
 
-def lessons_from(replies: Mapping[Problem, Sequence[str]], task: Task, keep: str) -> dict[Problem, Problem]:
+def solutions_from(
+    replies: Mapping[Problem, Sequence[str]], judge: Judge, keep: str, whole: bool
+) -> dict[Problem, str]:
+    """Return a solution, with its marked answer, for each problem that has a right reply."""
+    if whole:
+        right = {one: [text for text in texts if is_solved(judge, one, text)] for one, texts in replies.items()}
+        return {problem: min(texts, key=len) for problem, texts in right.items() if texts}
+    region, lessons = judge.region, lessons_from(replies, judge, keep)
+    return {one: f"{own.solution}\n{region.opening}{own.answer}{region.closing}" for one, own in lessons.items()}
+
+
+def lessons_from(replies: Mapping[Problem, Sequence[str]], judge: Judge, keep: str) -> dict[Problem, Problem]:
     """For each problem, the shortest right working. All are prose or all are sums, as a mix is harder to learn."""
     right = {
-        problem: [as_lesson(task, replace(problem, solution=text)) for text in texts if is_solved(task, problem, text)]
+        problem: [
+            as_lesson(judge, replace(problem, solution=text)) for text in texts if is_solved(judge, problem, text)
+        ]
         for problem, texts in replies.items()
     }
     prose = _shortest(right)
     if keep == "prose":
         return prose
-    sums = _shortest({problem: (_as_sums(task, one) for one in lessons) for problem, lessons in right.items()})
+    sums = _shortest({problem: (_as_sums(judge, one) for one in lessons) for problem, lessons in right.items()})
     few = sum(len(lesson.solution.splitlines()) <= _FEW_SUMS for lesson in sums.values())
     return sums if keep == "sums" or few >= _MOST * len(prose) else prose
 
 
-def _as_sums(task: Task, lesson: Problem) -> Problem:
+def _as_sums(judge: Judge, lesson: Problem) -> Problem:
     sums = sums_in(lesson.solution)
-    is_right = sums and task.is_right(lesson, sums[-1].rpartition("= ")[2], lesson.solution)
+    is_right = sums and judge.is_right(lesson, sums[-1].rpartition("= ")[2], lesson.solution)
     return replace(lesson, solution="\n".join(sums) if is_right else "")
 
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from afcurl.core.numbers import as_number
-from afcurl.core.packing import only
 from afcurl.core.types import Completion, Problem
 from afcurl.grading.boxes import Span, find_boxes
+from afcurl.grading.judge import Judge
 from afcurl.grading.regions import Region
-from afcurl.grading.task import Task
 from afcurl.grading.thoughts import join_thought, split_thought
 from afcurl.problems.formats.rows import warn_of_skipped
 
@@ -37,9 +36,9 @@ def working_in(solution: str, gold: str, region: Region | None = None) -> str:
     return working_in(thought, gold, region) if thought and not working else working
 
 
-def _marked_answer(task: Task, problem: Problem, solution: str) -> str | None:
+def _marked_answer(judge: Judge, problem: Problem, solution: str) -> str | None:
     """In the run's own marker, after ####, or in a box."""
-    if task.region.is_marked and (own := task.extract(problem, Completion(solution))) is not None:
+    if judge.region.is_marked and (own := judge.extract(problem, Completion(solution))) is not None:
         return own
     _, reply = split_thought(solution)
     if hashes := _HASHES.search(reply):
@@ -47,53 +46,55 @@ def _marked_answer(task: Task, problem: Problem, solution: str) -> str | None:
     return next((box.answer for box in reversed(find_boxes(reply)) if box.answer), None)
 
 
-def is_solved(task: Task, problem: Problem, solution: str) -> bool:
-    if (marked := _marked_answer(task, problem, solution)) is None:
-        return task.is_right_unmarked(problem, solution)
-    return task.is_right(problem, marked, solution)
+def is_solved(judge: Judge, problem: Problem, solution: str) -> bool:
+    if (marked := _marked_answer(judge, problem, solution)) is None:
+        return judge.is_right_unmarked(problem, solution)
+    return judge.is_right(problem, marked, solution)
 
 
-def as_lesson(task: Task, problem: Problem, whole: bool = False) -> Problem:
+def as_lesson(judge: Judge, problem: Problem, whole: bool = False) -> Problem:
     """Return the problem as it is taught. Its solution becomes the working alone, or else a `whole` reply."""
-    answer = problem.answer if problem.choices or problem.is_text else re.sub(r"^(-?\d+)\.0$", r"\1", problem.answer)
-    working = working_in(problem.solution, answer, task.region)
+    answer = problem.answer if judge.compares_text(problem) else re.sub(r"^(-?\d+)\.0$", r"\1", problem.answer)
+    working = working_in(problem.solution, answer, judge.region)
     if not whole or not working:
         return replace(problem, answer=answer, solution=working)
     thought, reply = split_thought(problem.solution)
-    if not task.grade(problem, Completion(reply)).valid:
-        marked = task.region.opening + answer + task.region.closing
-        reply = f"{working_in(reply, answer, task.region)}\n{marked}".lstrip()
+    if not judge.grade(problem, Completion(reply)).valid:
+        marked = judge.region.opening + answer + judge.region.closing
+        reply = f"{working_in(reply, answer, judge.region)}\n{marked}".lstrip()
     return replace(problem, answer=answer, solution=join_thought(thought, reply))
 
 
-def lessons_in(problems: Sequence[Problem], task: Task, whole: bool = False) -> tuple[Problem, ...]:
+def lessons_in(problems: Sequence[Problem], judge: Judge, whole: bool = False) -> tuple[Problem, ...]:
     """Those whose solution can be taught. The ones that disagree with their gold are reported."""
-    solved, lessons, skipped = only(problems, (problem.solution for problem in problems)), [], []
+    solved = [problem for problem in problems if problem.solution]
+    lessons, skipped = [], []
     for problem in solved[:: 1 + len(solved) // _MOST_CHECKED]:
-        if (other := _other_result(task, problem)) is not None:
+        if (other := _other_result(judge, problem)) is not None:
             skipped.append(
                 f"{problem.origin}: its solution comes to {other!r:.40}, and its gold is {problem.answer!r:.40}"
             )
-        elif (lesson := as_lesson(task, problem, whole)).solution:
+        elif (lesson := as_lesson(judge, problem, whole)).solution:
             lessons.append(lesson)
     warn_of_skipped("Skipped the solution of", skipped)
     return tuple(lessons)
 
 
-def _other_result(task: Task, problem: Problem) -> str | None:
+def _other_result(judge: Judge, problem: Problem) -> str | None:
     """Prose that marks nothing is held against a gold only by its numbers: any after the last sum's sign may be it."""
-    text = problem.solution
-    if (marked := _marked_answer(task, problem, text)) is not None:
-        return None if task.is_right(problem, marked, text) else marked
-    if task.is_right_unmarked(problem, text):
+    thought, text = split_thought(problem.solution)
+    text = text or thought
+    if (marked := _marked_answer(judge, problem, text)) is not None:
+        return None if judge.is_right(problem, marked, text) else marked
+    if judge.is_right_unmarked(problem, text):
         return None
     lines = [line for line in text.splitlines() if _NUMBER.search(line)]
-    if not lines or ((problem.choices or problem.is_text) and as_number(problem.answer) is None):
+    if not lines or (judge.compares_text(problem) and as_number(problem.answer) is None):
         return None
     result = lines[-1].rpartition("=")[2].strip()
     if as_number(problem.answer) is None and problem.answer.replace(" ", "") in lines[-1].replace(" ", ""):
         return None
-    return None if any(task.is_right(problem, number, text) for number in _NUMBER.findall(result)) else result
+    return None if any(judge.is_right(problem, number, text) for number in _NUMBER.findall(result)) else result
 
 
 def _unmarked(text: str, spans: Sequence[Span]) -> str:

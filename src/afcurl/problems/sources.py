@@ -1,55 +1,61 @@
-"""From the name of a data set to its problems."""
+"""From the name of a data set to its rows."""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
-from afcurl.core.config.schema import Columns, Grading, Reward
+from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError, did_you_mean
-from afcurl.core.lent import lent
+from afcurl.core.types import Problem
 from afcurl.problems.benchmarks import BENCHMARKS, read_hub
 from afcurl.problems.builtin.tasks import SPLITS, TASKS, generate
-from afcurl.problems.dataset import BUILT_IN_REWARD, Dataset, from_rows
-from afcurl.problems.formats.readers import SUFFIXES, read_named
-from afcurl.problems.formats.rows import Row, fold_name, warn_of_skipped
-from afcurl.problems.layouts import find_layout
+from afcurl.problems.formats.readers import SUFFIXES, Source, read_rows
+from afcurl.problems.formats.rows import Row, Wanted
 
 
-def load_dataset(
-    name: str,
-    columns: Columns,
-    grading: Grading,
-    task_split: str = "test",
-    labels: Sequence[str] = (),
-    reward: Reward = BUILT_IN_REWARD,
-) -> Dataset:
-    """`task_split` is what the plain name of a built-in task means. `labels` are those already met in training."""
-    task, _, split = name.lower().partition(":")
-    if name in lent() or Path(name).is_file():
-        dataset = from_rows(name, _file_rows(name, columns, not reward.is_users), columns, grading, labels, reward)
-    elif task in TASKS:
-        if split not in ("", *SPLITS):
-            raise AfcurlError(f"{task} has no split '{split}'. Its splits are {', '.join(SPLITS)}.")
-        return Dataset(name, generate(task, split or task_split))
-    elif task in BENCHMARKS:
-        plain = Columns(rules=columns.rules)  # the user's columns describe the user's files
-        dataset = from_rows(name, _benchmark_rows(task, split or "test", plain), plain, Grading(), (), reward)
-    else:
-        dataset = from_rows(name, _other_rows(name, columns), columns, grading, labels, reward)
-    warn_of_skipped("Skipped", dataset.skipped)
-    return dataset
+def is_public(source: Source) -> bool:
+    """Return whether it names a benchmark or a built-in task, to which the user's columns do not apply."""
+    if not isinstance(source, str) or Path(source).is_file():
+        return False
+    return source.lower().partition(":")[0] in (*BENCHMARKS, *TASKS)
 
 
-def _file_rows(path: str | Path, columns: Columns, needs_answer: bool = True) -> Iterable[Row]:
-    def wanted(names: Sequence[str]) -> Sequence[str]:
-        if columns.target and not columns.prompt:  # any column may enter the question
-            named = [name for name in names if name]
-            return named if fold_name(columns.target) in named and len(named) > 1 else ()
-        layout = find_layout(names, columns, needs_answer)
-        return layout.columns if layout else ()
+def built_in(source: Source, usual_split: str) -> tuple[Problem, ...] | None:
+    task, _, split = str(source).lower().partition(":")
+    if not is_public(source) or task not in TASKS:
+        return None
+    if split not in ("", *SPLITS):
+        raise AfcurlError(f"{task} has no split '{split}'. Its splits are {', '.join(SPLITS)}.")
+    return generate(task, split or usual_split)
 
-    return read_named(str(path), wanted, columns)
+
+def rows_of(source: Source, wanted: Wanted, columns: Columns) -> Iterable[Row]:
+    """Read rows from memory, a file, a benchmark, NAME[:SPLIT] under AFCURL_DATA, or OWNER/NAME[:CONFIG][:SPLIT]."""
+    if not isinstance(source, str) or Path(source).is_file():
+        return read_rows(source, wanted, columns)
+    name, *options = source.lower().split(":") if is_public(source) else source.split(":")
+    split = options[-1] if options else "test"
+    if path := _local_copy(name, split):
+        return read_rows(str(path), wanted, columns)
+    if benchmark := BENCHMARKS.get(name):
+        if split not in benchmark.splits:
+            raise AfcurlError(f"{name} has no split '{split}'. It has {' and '.join(benchmark.splits)}.")
+        return read_hub(benchmark.hub_id, benchmark.config, benchmark.splits[split], columns)
+    if Path(source).is_dir():
+        raise AfcurlError(f"{source} is a folder. Name a file in it.")
+    if source.lower().endswith(SUFFIXES):
+        raise AfcurlError(f"There is no file {source}.")
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and len(options) <= 2:
+        return read_hub(name, options[0] if len(options) == 2 else None, split, columns)
+    if " " in source and not Path(source).suffix.lstrip(".").isalnum():
+        raise AfcurlError(
+            f"There is no file {source!r:.80}. In Python, a question is a dict such as {{'prompt': '...'}}."
+        )
+    known = [*TASKS, *BENCHMARKS]
+    raise AfcurlError(
+        f"'{source}' is not a file, a hub id or a known name ({', '.join(known)}).{did_you_mean(name, known)}"
+    )
 
 
 def _local_copy(name: str, split: str) -> Path | None:
@@ -57,34 +63,3 @@ def _local_copy(name: str, split: str) -> Path | None:
         paths = (Path(root, name, split + suffix) for suffix in SUFFIXES)
         return next((path for path in paths if path.is_file()), None)
     return None
-
-
-def _benchmark_rows(name: str, split: str, columns: Columns) -> Iterable[Row]:
-    if path := _local_copy(name, split):
-        return _file_rows(path, columns)
-    benchmark = BENCHMARKS[name]
-    if split not in benchmark.splits:
-        raise AfcurlError(f"{name} has no split '{split}'. It has {' and '.join(benchmark.splits)}.")
-    return read_hub(benchmark.hub_id, benchmark.config, benchmark.splits[split], columns)
-
-
-def _other_rows(name: str, columns: Columns) -> Iterable[Row]:
-    """NAME[:SPLIT] under AFCURL_DATA, or OWNER/NAME[:CONFIG][:SPLIT] on the hub."""
-    base, *options = name.split(":")
-    split = options[-1] if options else "test"
-    if path := _local_copy(base, split):
-        return _file_rows(path, columns)
-    if Path(name).is_dir():
-        raise AfcurlError(f"{name} is a folder. Name a file in it.")
-    if name.lower().endswith(SUFFIXES):
-        raise AfcurlError(f"There is no file {name}.")
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", base) and len(options) <= 2:
-        return read_hub(base, options[0] if len(options) == 2 else None, split, columns)
-    if " " in name and not Path(name).suffix.lstrip(".").isalnum():
-        raise AfcurlError(
-            f"There is no file {name!r:.80}. In Python, a question is a dict such as {{'prompt': '...'}}."
-        )
-    known = [*TASKS, *BENCHMARKS]
-    raise AfcurlError(
-        f"'{name}' is not a file, a hub id or a known name ({', '.join(known)}).{did_you_mean(base, known)}"
-    )

@@ -1,97 +1,135 @@
-"""A table with a target column: which of the others make the question, and how their numbers are written."""
+"""A table with a target column: which of the other columns make the question."""
 
+import logging
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from itertools import pairwise
-from math import ceil, floor, log10
-from statistics import quantiles
+from math import ceil
 from typing import NamedTuple
 
+from dateutil import parser as dates
+
 from afcurl.core.config.schema import Columns
-from afcurl.core.errors import AfcurlError
-from afcurl.core.numbers import mostly_numbers
-from afcurl.problems.fields import BadRow, as_text, without_error, without_gap
+from afcurl.core.errors import AfcurlError, BadRow
+from afcurl.core.numbers import as_number, mostly_numbers
+from afcurl.problems.fields import as_text, without_error, without_gap
 from afcurl.problems.formats.rows import Row, fold_name
-from afcurl.problems.layouts import lacking_column
+from afcurl.problems.layouts import Cells, lacking_column
+from afcurl.problems.leaks import is_empty_for_one_label, may_give_away
+from afcurl.problems.rounding import decimal_places
 from afcurl.problems.survey import Survey
 
-_ROWS_LOOKED_AT = 4000
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = re.compile(rf"\b({'|'.join(_MONTHS)})[a-z]*\.?", re.IGNORECASE)
-_DATE = r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}|(?:\d\d?[ -]MONTH[ -]|MONTH \d\d?,? )\d{2,4}".replace("MONTH", _MONTH.pattern)
-_MOMENT = re.compile(rf"(?:{_DATE})(?:[T ,]+\d\d?:\d\d.*)?|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?", re.IGNORECASE)
+log = logging.getLogger(__name__)
+
+_ROWS_LOOKED_AT, _TIMES_LOOKED_AT = 4000, 500
+# dateutil would also take "3-4" and "May" for dates.
+_MAY_BE_TIME = re.compile(r"\d:\d\d|\d([-/.])\d\d?\1\d|\d\W+[a-z]{3}\w*\W+\d\d|[a-z]{3}\W+\d\d?\W+\d\d", re.IGNORECASE)
 _NAMES_A_TIME = re.compile(r"(?:^|_)(?:time|timestamp|date|datetime|epoch|ts)(?:_|$)")
 _NAMES_AN_ID = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|uuid|guid)$|^(?:idx|row|unnamed.*)$)|[a-z]I[dD]$")
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])[\w-]+")
-_FEW_VALUES, _TELLING_ROWS = 10, 5
+_FEW_VALUES = 10
 
 
 class Question(NamedTuple):
     template: str
-    notes: list[str]  # what was left out, and why
-    warnings: list[str]
+    cells: dict[str, Cells]
+    left_out: list[str]  # each column with its reason
+    leaks: list[str]  # columns that the user must keep or drop
 
 
-def question_for(source: str, surveyed: Survey, columns: Columns) -> Question:
-    table = surveyed.sample
-    target, headings = fold_name(columns.target), _headings(table)
-    for name in map(fold_name, (columns.target, *columns.use, *columns.drop)):
-        if name not in headings:
+def question_for(source: str, table: Survey, columns: Columns) -> Question:
+    target, headings = fold_name(columns.target), _headings(table.sample)
+    for name in map(fold_name, (columns.target, *columns.use, *columns.drop, *columns.keep)):
+        if name not in table.names:
             raise lacking_column(source, name, list(headings))
-    kept, notes, sample = {}, [], _sample(table)
+    hidden = {target, *map(fold_name, (*columns.drop, columns.solution))}
+    kept, left_out = {}, _unnamed_columns(table.sample)
     for name in dict.fromkeys(map(fold_name, columns.use)) or headings:
-        if name == target or name in map(fold_name, columns.drop):
+        if name in hidden:
             continue
-        values = [value for value in _column(sample, name) if value]
-        if reason := _why_unusable(headings[name], values, table) or (
-            not columns.use and _why_useless(headings[name], values, surveyed)
-        ):
-            notes.append(f"'{headings[name]}', {reason}")
+        cells = _column(table.sample, name)
+        reason = _why_unusable(headings[name], cells)
+        if not reason and not columns.use:
+            reason = _why_useless(headings[name], cells, table.length)
+        if reason:
+            left_out.append(f"'{headings[name]}', {reason}")
         else:
-            kept[name] = values
+            kept[headings[name]] = cells
     if not kept:
-        left_out = f" Left out: {'; '.join(notes)}. Name columns with --set columns.use=A,B." if notes else ""
-        raise AfcurlError(f"{source} has no column to write a question from, beside '{headings[target]}'.{left_out}")
-    fields = {name: f"{{{headings[name]}{_rounding(values)}}}" for name, values in kept.items()}
-    is_one_text = len(kept) == 1 and not mostly_numbers(*kept.values())
-    template = ", ".join(field if is_one_text else f"{headings[name]} {field}" for name, field in fields.items())
-    golds = _column(table, target)
-    telling = [
-        headings[n]
-        for n, values in kept.items()
-        if len(kept) > 1 and _may_tell(values, golds) and _gives_away(_column(table, n), golds)
-    ]
-    warning = (
-        f"{', '.join(telling)} may give '{headings[target]}' away. Leave out what is not known when you predict: "
-        f"--set 'columns.drop={','.join(telling)}'"
-    )
-    return Question(template, notes, [warning] if telling else [])
+        hint = f" Left out: {'; '.join(left_out)}. Name columns with --set columns.use=A,B." if left_out else ""
+        raise AfcurlError(f"{source} has no column to write a question from, beside '{columns.target}'.{hint}")
+    golds = [str(row.values.get(target)) for row in table.sample]
+    described = {fold_name(heading): _described(cells) for heading, cells in kept.items()}
+    return Question(_template(kept, golds), described, left_out, _leaks(kept, golds, columns))
 
 
 def time_order(table: Sequence[Row]) -> int:
-    """1 for a log that runs forward in time, -1 for one that runs back, and 0 for any other table."""
-    sample = _sample(table)
+    """Return 1 for a log that runs forward in time, -1 for one that runs back, and 0 for any other table."""
+    sample = table[:: ceil(len(table) / _TIMES_LOOKED_AT)]
     for name, heading in _headings(table).items():
         values = [value for value in _column(sample, name) if value]
         if _is_time(heading, values):
-            for moments in _readings_of(values):
-                if direction := _direction(moments):
-                    return direction
+            by_date = (_direction(_moments(values, day_first)) for day_first in (False, True))
+            if direction := _direction(mostly_numbers(values)) or next(filter(None, by_date), 0):
+                return direction
     return 0
 
 
-def _sample(table: Sequence[Row]) -> Sequence[Row]:
-    return table[:: ceil(len(table) / _ROWS_LOOKED_AT)]
+def _template(columns: dict[str, list[str]], golds: Sequence[str]) -> str:
+    stride = ceil(len(golds) / _ROWS_LOOKED_AT)
+    places = decimal_places({heading: cells[::stride] for heading, cells in columns.items()}, golds[::stride])
+    fields = {name: f"{{{name}:.{places[name]}f}}" if name in places else f"{{{name}}}" for name in columns}
+    (first, cells), *others = columns.items()
+    if not others and not mostly_numbers([cell for cell in cells if cell]):
+        return fields[first]  # A single column of text is the question as it stands.
+    return ", ".join(f"{heading} {field}" for heading, field in fields.items())
+
+
+def _described(cells: Sequence[str]) -> Cells:
+    values = set(cells) - {""}
+    are_numbers = all(as_number(value) is not None for value in values)
+    words = sorted(values) if not are_numbers and len(values) <= min(_FEW_VALUES, len(cells) / 2) else []
+    return Cells(are_numbers, has_gaps="" in cells, words=tuple(words))
+
+
+def _leaks(columns: dict[str, list[str]], golds: Sequence[str], settings: Columns) -> list[str]:
+    """Return the columns that surely need a decision, and warn of those that may."""
+    wanted = set(map(fold_name, (*settings.use, *settings.keep)))
+    doubted = {name: cells for name, cells in columns.items() if len(columns) > 1 and fold_name(name) not in wanted}
+    leaks = [name for name, cells in doubted.items() if is_empty_for_one_label(cells, golds)]
+    if telling := [name for name, cells in doubted.items() if name in leaks or may_give_away(cells, golds)]:
+        log.warning(
+            "%s may give '%s' away. Leave out what is not known when you predict: --set 'columns.drop=%s'",
+            ", ".join(telling),
+            settings.target,
+            ",".join(telling),
+        )
+    return leaks
 
 
 def _headings(table: Sequence[Row]) -> dict[str, str]:
-    """As the file spells them, by their folded names."""
+    """Return the headings as the file spells them, by their folded names."""
     headers = dict.fromkeys(tuple(row.header) for row in table)
     spelled = (
         " ".join(str(heading or "").split()).strip("\ufeff\u200b:*# ") for header in headers for heading in header
     )
     return {fold_name(heading): heading for heading in spelled if heading}
+
+
+def _unnamed_columns(table: Sequence[Row]) -> list[str]:
+    """A first column without a heading holds row names. Any other is the sign of a header in two rows."""
+    places = {
+        place
+        for row in table
+        for place, (heading, cell) in enumerate(zip(row.header, row.cells, strict=False), 1)
+        if place > 1 and not heading and str(cell or "").strip()
+    }
+    for place in sorted(places):
+        log.warning("Column %d has values and no heading, so it is left out. Name every column in one row.", place)
+    return [f"column {place}, which has no heading" for place in sorted(places)]
 
 
 def _column(table: Sequence[Row], name: str) -> list[str]:
@@ -104,84 +142,50 @@ def _column(table: Sequence[Row], name: str) -> list[str]:
     return [text(row) for row in table]
 
 
-def _why_unusable(heading: str, values: Sequence[str], table: Sequence[Row]) -> str | None:
+def _why_unusable(heading: str, cells: Sequence[str]) -> str | None:
     if re.search("[{}]", heading):
         return "whose name has a brace"
-    return None if values or any(_column(table, fold_name(heading))) else "which holds no text or number"
+    return None if any(cells) else "which holds no text or number"
 
 
-def _why_useless(heading: str, values: Sequence[str], table: Survey) -> str | None:
+def _why_useless(heading: str, cells: Sequence[str], rows: int) -> str | None:
+    values = [cell for cell in cells[:: ceil(len(cells) / _ROWS_LOOKED_AT)] if cell]
     if _is_time(heading, values):
         return "a timestamp"
-    numbers, are_distinct = mostly_numbers(values), len(set(values)) == len(values) >= _FEW_VALUES
-    counts_rows = numbers and all(number.is_integer() for number in numbers) and _direction(numbers)
-    is_code = not numbers and all(map(_CODE.fullmatch, values))
-    if _NAMES_AN_ID.search(heading) or (
-        are_distinct and (is_code or (counts_rows and _is_dense(numbers, table.length)))
-    ):
+    if _NAMES_AN_ID.search(heading) or _is_identifier(values, rows):
         return "an identifier"
-    if len(set(values)) == 1 and len(set(_column(table.sample, fold_name(heading)))) == 1:
-        return "which never changes"
-    return None
+    return "which never changes" if len(set(cells)) == 1 else None
 
 
-def _is_dense(numbers: Sequence[float], rows: int) -> bool:
-    """Row numbers have gaps where some rows went to a test file."""
-    return max(numbers) - min(numbers) < 2 * rows
+def _is_identifier(values: Sequence[str], rows: int) -> bool:
+    if not len(set(values)) == len(values) >= _FEW_VALUES:
+        return False
+    if not (numbers := mostly_numbers(values)):
+        return all(map(_CODE.fullmatch, values))
+    # Row numbers have gaps where some rows went to a test file.
+    is_dense = max(numbers) - min(numbers) < 2 * rows
+    return is_dense and all(number.is_integer() for number in numbers) and bool(_direction(numbers))
 
 
 def _is_time(heading: str, values: Sequence[str]) -> bool:
-    if values and sum(bool(_MOMENT.fullmatch(value)) for value in values) >= 0.9 * len(values):
-        return True
-    if not _NAMES_A_TIME.search(fold_name(heading)) or not (numbers := mostly_numbers(values)):
-        return False
-    return min(numbers) > 1e9 or (
-        len(numbers) >= _FEW_VALUES and bool(_direction(numbers))
-    )  # seconds since 1970, or a clock
-
-
-def _readings_of(values: Sequence[str]) -> Iterator[Sequence[Sequence[float]]]:
-    """With the year, the month or the day first."""
     if numbers := mostly_numbers(values):
-        yield [[number] for number in numbers]
-        return
-    numbered = (_MONTH.sub(lambda month: str(_MONTHS.index(month[1].lower()) + 1), value) for value in values)
-    parts = [[*map(int, re.findall(r"\d+", value))] for value in numbered]
-    yield parts
-    yield [[*part[2:3], *part[:2], *part[3:]] for part in parts]
-    yield [[*part[2::-1], *part[3:]] for part in parts]
+        # They are seconds since 1970, or a clock.
+        counts_time = min(numbers) > 1e9 or (len(numbers) >= _FEW_VALUES and bool(_direction(numbers)))
+        return counts_time and bool(_NAMES_A_TIME.search(fold_name(heading)))
+    some = values[:: len(values) // 50 + 1]
+    return bool(some) and len(_moments(some, day_first=False)) >= 0.9 * len(some)
 
 
-def _direction(series: Sequence[float] | Sequence[Sequence[float]]) -> int:
+def _moments(values: Sequence[str], day_first: bool) -> list[datetime]:
+    moments = []
+    for value in values:
+        with suppress(ValueError, OverflowError):
+            if len(value) < 60 and _MAY_BE_TIME.search(value):
+                moments.append(dates.parse(value, default=datetime(2000, 1, 1), dayfirst=day_first, ignoretz=True))
+    return moments
+
+
+def _direction(series: Sequence[float] | Sequence[datetime]) -> int:
     """A few rows may be out of order, as around a change of the clocks."""
     moves = Counter(1 if a < b else -1 for a, b in pairwise(series) if a != b)  # type: ignore[operator]
     return next((way for way, count in moves.items() if count >= 0.99 * moves.total()), 0)
-
-
-def _rounding(values: Sequence[str]) -> str:
-    """20 to 200 steps across the usual range, and no digit that the file lacks. Every digit costs a token."""
-    numbers = mostly_numbers(values)
-    if len(set(numbers)) < 2:
-        return ""
-    own = next((places for places in range(12) if all(round(n, places) == n for n in numbers)), 12)
-    low, *_, high = quantiles(numbers, n=20, method="inclusive")
-    enough = max(0, -floor(log10((high - low or max(numbers) - min(numbers)) / 20)))
-    return f":.{min(own, enough)}f" if own or not all(re.fullmatch("-?[0-9]+", value) for value in values) else ""
-
-
-def _may_tell(values: Sequence[str], golds: Sequence[str]) -> bool:
-    return len(set(values)) <= max(_FEW_VALUES, len(set(golds)))
-
-
-def _gives_away(values: Sequence[str], golds: Sequence[str]) -> bool:
-    """One of its few values nearly always comes with a label that is not the commonest, too often for chance."""
-    by_value: Mapping[str, Counter[str]] = defaultdict(Counter)
-    for value, gold in zip(values, golds, strict=True):
-        by_value[value][gold] += 1
-    overall = Counter(golds)
-    for seen in by_value.values():
-        ((gold, count),) = seen.most_common(1)
-        is_pure = count >= max(_TELLING_ROWS, 0.95 * seen.total()) and gold != overall.most_common(1)[0][0]
-        if is_pure and (overall[gold] / len(golds)) ** count < 1e-3:
-            return True
-    return False

@@ -1,12 +1,10 @@
 """The geometry of the page's charts. page.html draws them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 from statistics import fmean
 from typing import NamedTuple
-
-from afcurl.results.label_scores import NO_LABEL, LabelScores
 
 Points = Sequence[tuple[float, float]]
 
@@ -72,11 +70,12 @@ class Heatmap:
     """A confusion matrix. With many labels the cells are too small for text, and show theirs under the pointer."""
 
     title: str
-    scores: LabelScores
+    labels: Iterable[str]
+    confusion: Mapping[str, Mapping[str, int]]  # by gold, and then by answer
 
     @property
     def answers(self) -> list[str]:
-        return [*self.scores.labels, *{NO_LABEL for row in self.scores.confusion.values() if NO_LABEL in row}]
+        return list(dict.fromkeys((*self.labels, *(said for row in self.confusion.values() for said in row))))
 
     @property
     def has_text(self) -> bool:
@@ -86,7 +85,7 @@ class Heatmap:
         columns = {answer: number for number, answer in enumerate(self.answers)}
         return [
             Cell(columns[said], number, gold, said, times, times / sum(row.values()))
-            for number, (gold, row) in enumerate(self.scores.confusion.items())
+            for number, (gold, row) in enumerate(self.confusion.items())
             for said, times in row.items()
         ]
 

@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from afcurl.core.attempts import Attempt, by_problem
 from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
-from afcurl.results.attempts import Attempt, by_problem
+from afcurl.core.files import without_folder
+from afcurl.core.types import Table
 from afcurl.results.classical import Classical
 from afcurl.results.comparison import Comparison, compare
 from afcurl.results.history import Problems, filed, foremost, problem_of
 from afcurl.results.result import Measurement, Result
 from afcurl.results.store import Store
-from afcurl.results.tables import Table, of_stages
+from afcurl.results.tables import of_stages
 from afcurl.results.validation import Validation, ends_of_stages, shipped_since_start, validations_of
 from afcurl.runs.folder import RunFolder
+from afcurl.runs.settings import without_folders
+from afcurl.tasks.kind import Kind
 
 
 @dataclass(frozen=True)
@@ -27,32 +31,33 @@ class Run:
     measurements: Sequence[Measurement]
 
     @property
-    def grounds(self) -> list[Measurement]:
-        """Those that the verdict rests on."""
+    def evidence(self) -> list[Measurement]:
+        """The measurements that the verdict rests on."""
         compared = {id(one.result): one for one in self.measurements if one.before}
         results = foremost([one.result for one in compared.values()])
         # Problems with golds and without are not taken together.
         return [compared[id(one)] for one in results if one.scores.has_golds == results[0].scores.has_golds]
 
     def comparison(self) -> Comparison | None:
-        """Over the problems of all its grounds together. One that several of them hold counts once."""
+        """Over the problems of all its evidence together. One that several of them hold counts once."""
         after, before, counted = [], [], Problems()
-        for one in self.grounds:
+        for one in self.evidence:
             met, k = Problems(), one.result.scores.k
             for own, of_base in zip(by_problem(one.after, k), by_problem(one.before, k), strict=True):
                 met[problem := problem_of(own)] += 1
-                # An evaluation of format 1 may hold a repeated row.
-                if met[problem] > counted[problem] and (met[problem] == 1 or one.result.identity or one.is_validation):
+                if met[problem] > counted[problem]:
                     after.append(own)
                     before.append(of_base)
             counted |= met
-        on_labels = all(one.result.scores.on_labels for one in self.grounds)
-        return compare(after, before, on_labels) if after else None
+        kinds = [one.result.scores.kind for one in self.evidence]
+        # Data sets of different kinds share only accuracy.
+        are_alike = len({kind.name for kind in kinds}) == 1
+        return compare(after, before, kinds[0] if are_alike else Kind()) if after else None
 
     @property
     def classical(self) -> Classical | None:
         """Where the verdict rests on one data set. The tables have it for each."""
-        return self.grounds[0].result.classical if len(self.grounds) == 1 else None
+        return self.evidence[0].result.classical if len(self.evidence) == 1 else None
 
     @property
     def stages(self) -> Table | None:
@@ -60,9 +65,21 @@ class Run:
 
 
 def read_runs(names: Sequence[str]) -> list[Run]:
+    """A page may be shared, so it names runs, models and files without their folders."""
     runs = [_read(name) for name in dict.fromkeys(names)]
+    runs = [replace(run, name=_short_name(run.name, names)) for run in runs]
     named = iter(_named_apart([(run, one.result) for run in runs for one in run.measurements]))
     return [replace(run, measurements=[replace(one, result=next(named)) for one in run.measurements]) for run in runs]
+
+
+def _short_name(name: str, others: Sequence[str]) -> str:
+    """Keep as few parts of an absolute path as tell it from the others."""
+    if not (path := Path(name)).is_absolute():
+        return name
+    for length in range(1, len(path.parts)):
+        if sum(Path(other).parts[-length:] == path.parts[-length:] for other in set(others)) == 1:
+            return "/".join(path.parts[-length:])
+    return path.name
 
 
 def _read(name: str) -> Run:
@@ -71,7 +88,10 @@ def _read(name: str) -> Run:
     measurements = [_evaluated(folder, result) for result in filed(folder)]
     if len(validations) > 1 and not any(one.before for one in measurements):
         measurements.append(shipped_since_start(folder, validations))
-    return Run(name, config, list(folder.records("metrics")), validations, measurements)
+    measurements = [
+        replace(one, result=replace(one.result, data=without_folder(one.result.data))) for one in measurements
+    ]
+    return Run(name, without_folders(config), list(folder.records("metrics")), validations, measurements)
 
 
 def _evaluated(folder: RunFolder, result: Result) -> Measurement:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from afcurl.core.lent import term_name
+from afcurl.core.attempts import Attempt
+from afcurl.core.config.values import term_name
 from afcurl.reports.charts import Heatmap, LineChart, Phase, Series, smoothed
 from afcurl.reports.evidence import Run
-from afcurl.results.attempts import Attempt
 from afcurl.results.result import Result
 from afcurl.results.scores import Scores
 
@@ -30,8 +30,9 @@ def styles(runs: Sequence[Run]) -> dict[str, str]:
 
 def phases(run: Run) -> Iterator[Phase]:
     curriculum, taught = run.config.curriculum, run.config.taught_steps
-    spans = [Phase("teach", 0, taught), Phase("reward", taught, len(run.metrics))] if taught else []
-    spans += [Phase("guided finish", 0, run.config.guide.steps)] * (not taught)
+    spans = [Phase("teach", 0, taught), Phase("reward", taught, len(run.metrics))]
+    if not taught:
+        spans = [Phase("guided finish", 0, run.config.guide.steps)]
     if curriculum.enabled:
         first = taught + curriculum.phase1_steps
         ramped = first + curriculum.ramp_steps
@@ -81,7 +82,7 @@ def learning_curves(runs: Sequence[Run], style: Mapping[str, str]) -> list[LineC
     charts = [
         curve("Loss in teaching", lambda _, m: m["loss"] or 0.0, stage="teach"),
         curve("Reward", lambda _, m: m["reward"]),
-        validated("Reward in validation", lambda s: s.reward),
+        validated("Reward in validation", lambda s: s.on_rewards.reward if s.on_rewards else None),
         *(chart for name in terms for chart in of_term(name)),
         curve("Accuracy in training", lambda _, m: m["accuracy"], is_rate=True),
         validated("Accuracy in validation", lambda s: s.accuracy if s.has_golds else None, is_rate=True),
@@ -109,7 +110,8 @@ def budget_curves(results: Sequence[Result], style: Mapping[str, str]) -> list[L
 
 
 def confusions(results: Sequence[Result]) -> list[Heatmap]:
-    return [Heatmap(f"{r.model} on {r.data}", r.scores.on_labels) for r in results if r.scores.on_labels]
+    confused = ((result, result.scores.details) for result in results if "confusion" in result.scores.details)
+    return [Heatmap(f"{result.model} on {result.data}", own["labels"], own["confusion"]) for result, own in confused]
 
 
 def completions(runs: Sequence[Run]) -> list[dict[str, Any]]:

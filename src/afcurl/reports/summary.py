@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from afcurl.core.attempts import Attempt
+from afcurl.core.types import Table
 from afcurl.problems.builtin.tasks import TASKS
-from afcurl.results.attempts import Attempt
 from afcurl.results.result import Result
-from afcurl.results.tables import Table, of_stages
+from afcurl.results.tables import of_stages
 from afcurl.results.validation import ends_of_stages, shipped_since_start, validations_of
 from afcurl.runs.folder import RunFolder
 

@@ -26,23 +26,18 @@ class ArmResult:
 
     def spread(self, measure: str) -> tuple[float | None, float | None]:
         """The mean and the standard deviation. The base has no gain, and one run no deviation."""
-        holders = (run.comparison if measure == "gain" else run.scores for run in self.runs)
-        values = [getattr(holder, measure) for holder in holders if holder and self._has(measure)]
+        values = [value for run in self.runs if (value := run.record().get(measure)) is not None]
         return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
 
     def brief(self) -> str:
-        measure, form = ("reward", ".3g") if self._has("reward") else ("accuracy", ".1%")
-        mean, deviation = self.spread(measure)
-        return f"{self.arm} on {self.data}: {measure} {mean:{form}}" + (f" ± {deviation:{form}}" if deviation else "")
-
-    def _has(self, measure: str) -> bool:
-        scores = self.runs[0].scores
-        return scores.reward is not None if measure == "reward" else scores.has_golds or measure.startswith("mean_")
+        score, values = self.runs[0].scores.score, [run.scores.score.value for run in self.runs]
+        spread = f" ± {score.shown(stdev(values))}" if len(values) > 1 else ""
+        return f"{self.arm} on {self.data}: {score.name} {score.shown(fmean(values))}{spread}"
 
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"arm": self.arm, "data": self.data, "problems": self.problems}
         record["seeds"] = list(self.seeds)
-        for measure in (*_MEASURES, *["reward"] * self._has("reward")):
+        for measure in dict.fromkeys((*_MEASURES, self.runs[0].scores.score.key)):
             record[measure], record[f"{measure}_sd"] = self.spread(measure)
         runs = [run.record() for run in self.runs]
         for run, seed in zip(runs, self.seeds, strict=False):

@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Self
 
-from afcurl.results.attempts import ByProblem, guess_accuracy, only_answer, shares
-from afcurl.results.reward_scores import Change, only_completion, reward_change, term_changes
-from afcurl.results.stats import Estimate, balanced_rate, balancing, paired_difference, wilson_interval
+from pydantic import TypeAdapter
 
+from afcurl.core.attempts import ByProblem, golds_of, shares
+from afcurl.core.stats import paired_difference
+from afcurl.results.records import part_of
+from afcurl.results.reward_scores import Change, term_changes
+from afcurl.tasks.kind import COMPARISON_DETAILS, Kind, MainChange, Reading
 
-class Balanced(TypedDict):
-    accuracy: float
-    guess: float
-    control: float
-    gain: float
-    gain_low: float
-    gain_high: float
+Verdict = Literal["better", "worse", "not distinguishable", "one answer"]
+
+_WITHOUT_GOLDS = ("problems", "verdict", "only_answer", "score_change", "term_changes", "has_golds")
 
 
 @dataclass(frozen=True)
@@ -36,98 +35,86 @@ class Comparison:
     gain: float
     gain_low: float
     gain_high: float
-    verdict: Literal["better", "worse", "not distinguishable", "one answer"]
+    score_change: MainChange  # which the verdict is of
+    verdict: Verdict
     learned: Literal["skill", "format", "nothing shown"]
     lost_skill: bool
     format_share: float | None
     only_answer: str | None = None
-    balanced: Balanced | None = None  # on labels
-    reward_change: Change | None = None  # which is then what the verdict is of
     term_changes: Mapping[str, Change] = field(default_factory=dict)
     has_golds: bool = True
+    details: Mapping[str, Any] = field(default_factory=dict)  # of its kind, stored beside the other fields
 
     def record(self) -> dict[str, Any]:
-        record = asdict(self)
-        known = ("problems", "verdict", "only_answer", "reward_change", "term_changes", "has_golds")
-        return {name: value if self.has_golds or name in known else None for name, value in record.items()}
+        record = {name: x if self.has_golds or name in _WITHOUT_GOLDS else None for name, x in asdict(self).items()}
+        del record["details"]
+        record["score_change"] = self.score_change.record()
+        return record | dict.fromkeys(COMPARISON_DETAILS) | dict(self.details)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        change = TypeAdapter(MainChange).validate_python(record["score_change"])
+        details = {name: record.get(name) for name in COMPARISON_DETAILS}
+        return replace(part_of(record, cls), score_change=change, details=details)
 
 
-def compare(trained: ByProblem, base: ByProblem, on_labels: bool = False) -> Comparison:
-    """On labels, skill is judged by balanced accuracy."""
-    plain = _compare(trained, base)
-    if on_labels:
-        plain = _on_labels(plain, trained, base)
-    plain = replace(plain, term_changes=term_changes(trained, base), has_golds=bool(trained[0][0].answer))
-    if change := reward_change(trained, base):
-        plain = replace(plain, reward_change=change, verdict=_verdict(change["low"], change["high"]))
-    if (answer := only_completion(trained) if change else only_answer(trained)) is None:
-        return plain
-    return replace(
-        plain, verdict="one answer", learned="format" if plain.learned == "skill" else plain.learned, only_answer=answer
-    )
-
-
-def _verdict(low: float, high: float) -> Literal["better", "worse", "not distinguishable"]:
-    return "better" if low > 0 else "worse" if high < 0 else "not distinguishable"
-
-
-def _on_labels(plain: Comparison, trained: ByProblem, base: ByProblem) -> Comparison:
-    golds, k = [attempts[0].answer for attempts in trained], min(map(len, trained))
-    weights, right = balancing(golds), shares(trained, "correct")
-    control, kindly = (
-        max((shares(side, measure) for measure in ("lenient", "forced")), key=lambda own: fmean(own, weights))
-        for side in (base, trained)
-    )
-    gain, accuracy = paired_difference(right, control, k, weights), balanced_rate(right, golds)
-    guess = 1 / len(set(golds))
-    skill = gain.low > 0 and accuracy.low > guess
+def compare(trained: ByProblem, base: ByProblem, kind: Kind) -> Comparison:
+    accuracy, on_golds, main = (_change(trained, base, own) for own in (Kind(), kind.of_golds, kind))
+    assert accuracy.gain and accuracy.control is not None and on_golds.gain
+    guess, rise = accuracy.trained.guess or 0.0, accuracy.difference
+    k = min(map(len, trained))
     marks_more = paired_difference(shares(trained, "boxed"), shares(base, "boxed"), k).low > 0
-    return replace(
-        plain,
-        learned="skill" if skill else "format" if marks_more else "nothing shown",
-        lost_skill=paired_difference(kindly, control, k, weights).high < 0,
-        balanced=Balanced(
-            accuracy=accuracy.value,
-            guess=guess,
-            control=fmean(control, weights),
-            gain=gain.value,
-            gain_low=gain.low,
-            gain_high=gain.high,
-        ),
-    )
-
-
-def _compare(trained: ByProblem, base: ByProblem) -> Comparison:
-    def difference(own: str, of_base: str) -> Estimate:
-        return paired_difference(shares(trained, own), shares(base, of_base), min(map(len, trained)))
-
-    def rate(problems: ByProblem, measure: str) -> float:
-        return fmean(shares(problems, measure))
-
-    reading, own_reading = (max(("lenient", "forced"), key=lambda m: rate(side, m)) for side in (base, trained))
-    change, gain = difference("correct", "correct"), difference("correct", reading)
-    accuracy, before, control = rate(trained, "correct"), rate(base, "correct"), rate(base, reading)
-    guess = guess_accuracy(trained)
+    only_answer = kind.only_answer(trained)
     # A model that has only learned which answer is the commonest can beat the control too.
-    skill = gain.low > 0 and wilson_interval(accuracy, len(trained))[0] > guess
-    marks_more = difference("boxed", "boxed").low > 0
+    has_skill = on_golds.gain.low > 0 and on_golds.trained.low > (on_golds.trained.guess or 0.0)
+    learned: Literal["skill", "format", "nothing shown"] = "format" if marks_more or has_skill else "nothing shown"
+    # The run is read as kindly as the base, or any model that does not mark its answers would have lost skill.
+    forgiven = (_forgiven(side, kind.of_golds) for side in (trained, base))
     return Comparison(
         problems=len(trained),
-        accuracy=accuracy,
+        accuracy=accuracy.trained.value,
         guess_accuracy=guess,
-        boxed_rate=rate(trained, "boxed"),
-        base_accuracy=before,
-        base_boxed_rate=rate(base, "boxed"),
-        control=control,
-        difference=change.value,
-        difference_low=change.low,
-        difference_high=change.high,
-        gain=gain.value,
-        gain_low=gain.low,
-        gain_high=gain.high,
-        verdict=_verdict(change.low, change.high),
-        learned="skill" if skill else "format" if marks_more else "nothing shown",
-        # Read as kindly as the base, or any model that does not mark its answers would have lost skill.
-        lost_skill=difference(own_reading, reading).high < 0,
-        format_share=min(1.0, (max(control, guess) - before) / change.value) if change.low > 0 else None,
+        boxed_rate=fmean(shares(trained, "boxed")),
+        base_accuracy=accuracy.base,
+        base_boxed_rate=fmean(shares(base, "boxed")),
+        control=accuracy.control,
+        difference=rise.value,
+        difference_low=rise.low,
+        difference_high=rise.high,
+        gain=accuracy.gain.value,
+        gain_low=accuracy.gain.low,
+        gain_high=accuracy.gain.high,
+        score_change=main,
+        verdict="one answer" if only_answer is not None else _verdict(main),
+        learned="skill" if has_skill and only_answer is None else learned,
+        lost_skill=kind.of_golds.change(next(forgiven), next(forgiven), trained).high < 0,
+        format_share=min(1.0, (max(accuracy.control, guess) - accuracy.base) / rise.value) if rise.low > 0 else None,
+        only_answer=only_answer,
+        term_changes=term_changes(trained, base),
+        has_golds=bool(trained[0][0].answer),
+        details=kind.of_golds.comparison_details(on_golds) | kind.comparison_details(main),
     )
+
+
+def _change(trained: ByProblem, base: ByProblem, kind: Kind) -> MainChange:
+    after = kind.credits(trained)
+    difference = kind.change(after, kind.credits(base), trained)
+    change = MainChange(kind.main_score(trained), kind.main_score(base).value, difference)
+    if not kind.needs_marker:
+        return change
+    control = _forgiven(base, kind)
+    mean = fmean(control, kind.weights(golds_of(base)))
+    return replace(change, control=mean, gain=kind.change(after, control, trained))
+
+
+def _forgiven(problems: ByProblem, kind: Kind) -> list[float]:
+    """Return the credits under whichever reading of unmarked answers scores more."""
+    weights = kind.weights(golds_of(problems))
+    readings: tuple[Reading, ...] = ("lenient", "forced")
+    return max((kind.credits(problems, reading) for reading in readings), key=lambda own: fmean(own, weights))
+
+
+def _verdict(change: MainChange) -> Verdict:
+    if change.difference.low > 0:
+        return "better"
+    return "worse" if change.difference.high < 0 else "not distinguishable"

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from filelock import FileLock
 
+from afcurl.core.attempts import Attempt, by_problem
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import write_whole
 from afcurl.core.types import question_key
-from afcurl.results.attempts import Attempt, by_problem
 from afcurl.results.identity import UNKNOWN, Identity, adapter_digest, departures, settings_that_matter
 from afcurl.results.result import Result
 from afcurl.results.store import Store, claim_folder
+from afcurl.runs import migrate
 from afcurl.runs.folder import RunFolder
 
 Problems = Counter[tuple[str, str]]  # a table's rows may be observed alike more than once
@@ -23,7 +24,7 @@ _FILE, _LOCK = "history.json", "history.lock"
 
 def own_identity(run: RunFolder, adapter: Mapping[str, bytes] | None = None) -> Identity:
     """That of a result on no problems, measured as the run is shipped."""
-    settings = settings_that_matter(run.config_for_use().in_use(), 1)
+    settings = settings_that_matter(run.config_for_use().in_use(), 1, {})
     return Identity(run.weights(), adapter_digest(adapter or {}), "", settings)
 
 
@@ -92,6 +93,7 @@ def _conditions(result: Result) -> object:
 def _entries(run: RunFolder) -> list[Result]:
     path = run.evaluations / _FILE
     try:
-        return [Result.from_record(entry) for entry in json.loads(path.read_bytes())] if path.exists() else []
+        entries = json.loads(path.read_bytes()) if path.exists() else []
+        return [Result.from_record(migrate.current_result(entry)) for entry in entries]
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise AfcurlError(f"{path} is damaged. Remove it, and evaluate again: the completions are kept.") from error

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from afcurl.results.attempts import Attempt
+from afcurl.core.attempts import Attempt
 from afcurl.results.classical import Classical
 from afcurl.results.comparison import Comparison
 from afcurl.results.identity import Identity
@@ -23,17 +23,18 @@ class Result:
     trained_on: int = 0  # how many of the problems that run met in training
     base: "Result | None" = None
     comparison: Comparison | None = None  # with `base`
-    classical: Classical | None = None  # of a run, on labels
-    identity: Identity | None = None  # which an entry of format 1 lacks
+    classical: Classical | None = None  # of a run whose kind has baselines
+    identity: Identity | None = None
     departures: str = ""  # from the run's own settings, in words
 
     def brief(self) -> str:
-        scores, base = self.scores, self.base.scores if self.base else None
-        if scores.reward is not None:
-            figure = f"reward {scores.reward:.3g}" + (f", base {base.reward:.3g}" if base else "")
-        else:
-            figure = f"accuracy {scores.accuracy:.1%}"
-            figure += f", control {self.comparison.control:.1%}" if self.comparison else ""
+        scores, score = self.scores, self.scores.score
+        figure = f"{score.name} {score.shown(score.value)}"
+        if self.comparison:
+            change = self.comparison.score_change
+            figure += (
+                f", base {score.shown(change.base)}" if change.control is None else f", control {change.control:.1%}"
+            )
         verdict = f". {headline(self.comparison, self.classical)}" if self.comparison else ""
         return f"{self.model} on {self.data}, {scores.problems:,} problems: {figure}{verdict}"
 
@@ -50,9 +51,7 @@ class Result:
             record["identity"] = asdict(self.identity)
         if self.base and self.comparison:
             record |= {"base": self.base.record(), **self.comparison.record()}
-        if self.scores.on_labels:
-            record["classical"] = self.classical and asdict(self.classical)
-        return record
+        return record | {"classical": self.classical and self.classical.record()}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -65,7 +64,7 @@ class Result:
             record.get("step"),
             record.get("trained_on", 0),
             base,
-            part_of(record, Comparison) if base else None,
+            Comparison.from_record(record) if base else None,
             part_of(record["classical"], Classical) if record.get("classical") else None,
             part_of(record["identity"], Identity) if "identity" in record else None,
             record.get("departures", ""),

@@ -1,17 +1,13 @@
-"""What the user's reward functions make of a model, and of its change from its base."""
+"""What each of the user's reward functions makes of a model, and of its change from its base."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TypedDict
 
+from afcurl.core.attempts import ByProblem
+from afcurl.core.stats import paired_change
 from afcurl.grading.labels import fold
-from afcurl.results.attempts import Attempt, ByProblem
-from afcurl.results.stats import paired_change
-
-_NEARLY_ALL = 0.9
-_FEW_PROBLEMS = 4
 
 
 class Change(TypedDict):
@@ -34,38 +30,19 @@ class RewardScores:
 def reward_scores(problems: ByProblem) -> RewardScores | None:
     if not (first := problems[0][0]).terms:
         return None
-    attempts = [one for own in problems for one in own]
+    attempts = [attempt for attempts in problems for attempt in attempts]
     return RewardScores(
-        None if first.reward is None else fmean(one.reward or 0.0 for one in attempts),
-        {name: fmean(one.terms[name] for one in attempts) for name in first.terms},
-        len(_texts(problems)) / len(problems),
+        None if first.reward is None else fmean(attempt.reward or 0.0 for attempt in attempts),
+        {name: fmean(attempt.terms[name] for attempt in attempts) for name in first.terms},
+        len({fold(attempts[0].completion) for attempts in problems}) / len(problems),
     )
 
 
-def reward_change(trained: ByProblem, base: ByProblem) -> Change | None:
-    return None if trained[0][0].reward is None else _change(trained, base, lambda one: one.reward or 0.0)
-
-
 def term_changes(trained: ByProblem, base: ByProblem) -> dict[str, Change]:
-    def of(name: str) -> Change:
-        return _change(trained, base, lambda one: one.terms[name])
-
-    return {name: of(name) for name in trained[0][0].terms if name in base[0][0].terms}
+    return {name: _change(trained, base, name) for name in trained[0][0].terms if name in base[0][0].terms}
 
 
-def only_completion(problems: ByProblem) -> str | None:
-    """A reward that ignores the question is often best earned by one text."""
-    ((text, count),) = _texts(problems).most_common(1)
-    if len(problems) < _FEW_PROBLEMS or count < _NEARLY_ALL * len(problems):
-        return None
-    return next(own[0].completion for own in problems if fold(own[0].completion) == text)
-
-
-def _texts(problems: ByProblem) -> Counter[str]:
-    return Counter(fold(own[0].completion) for own in problems)
-
-
-def _change(trained: ByProblem, base: ByProblem, value: Callable[[Attempt], float]) -> Change:
-    after, before = ([fmean(map(value, own)) for own in side] for side in (trained, base))
+def _change(trained: ByProblem, base: ByProblem, term: str) -> Change:
+    after, before = ([fmean(one.terms[term] for one in attempts) for attempts in side] for side in (trained, base))
     difference, low, high = paired_change(after, before)
     return Change(base=fmean(before), trained=fmean(after), difference=difference, low=low, high=high)

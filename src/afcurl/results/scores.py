@@ -1,15 +1,16 @@
 """The scores of one model on one set of problems."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any, Self
 
-from afcurl.results.attempts import Attempt, budgets, by_problem, guess_accuracy, only_answer
-from afcurl.results.label_scores import LabelScores, label_scores
+from afcurl.core.attempts import Attempt, budgets, by_problem
+from afcurl.core.stats import pass_at, wilson_interval
 from afcurl.results.records import part_of
-from afcurl.results.reward_scores import RewardScores, only_completion, reward_scores
-from afcurl.results.stats import pass_at, wilson_interval
+from afcurl.results.reward_scores import RewardScores, reward_scores
+from afcurl.tasks.kind import Kind, MainScore
+from afcurl.tasks.task import kind_from_record
 
 _OF_GOLDS = ("accuracy", "pass_at", "boxed", "correct")  # in the name of every score that needs them
 
@@ -18,6 +19,8 @@ _OF_GOLDS = ("accuracy", "pass_at", "boxed", "correct")  # in the name of every 
 class Scores:
     """Stored as JSON under these names, which docs/evaluation.md explains. A mean over no completions is None."""
 
+    kind: Kind
+    score: MainScore
     problems: int
     k: int
     max_new_tokens: int
@@ -44,21 +47,16 @@ class Scores:
     pass_at: Mapping[str, float]
     accuracy_by_budget: Mapping[str, float]
     only_answer: str | None = None
-    on_labels: LabelScores | None = None  # whose fields are stored beside these
+    details: Mapping[str, Any] = field(default_factory=dict)  # of its kind, stored beside these fields
     on_rewards: RewardScores | None = None  # likewise
 
     @property
     def has_golds(self) -> bool:
         return self.guess_accuracy > 0
 
-    @property
-    def reward(self) -> float | None:
-        """Where the user's functions are all of it. A model is then judged by this."""
-        return self.on_rewards.reward if self.on_rewards else None
-
     def record(self) -> dict[str, Any]:
-        record = asdict(self)
-        parts = (record.pop("on_labels") or {}) | (record.pop("on_rewards") or {})
+        record: dict[str, Any] = asdict(self) | {"kind": self.kind.record()}
+        parts: dict[str, Any] = record.pop("details") | (record.pop("on_rewards") or {})
         unknown = [] if self.has_golds else [name for name in record if any(word in name for word in _OF_GOLDS)]
         return record | parts | dict.fromkeys(unknown)
 
@@ -67,14 +65,17 @@ class Scores:
         if record["accuracy"] is None:
             record = {name: 0.0 if any(word in name for word in _OF_GOLDS) else own for name, own in record.items()}
             record |= {"pass_at": {}, "accuracy_by_budget": {}}
+        kind = kind_from_record(record["kind"])
         return replace(
             part_of(record, cls),
-            on_labels=part_of(record, LabelScores) if "confusion" in record else None,
+            kind=kind,
+            score=MainScore(**record["score"]),
+            details={name: record[name] for name in kind.of_golds.detail_names},
             on_rewards=part_of(record, RewardScores) if "terms" in record else None,
         )
 
 
-def summarise(attempts: Sequence[Attempt], k: int, cap: int, labels: Sequence[str] = ()) -> Scores:
+def summarise(attempts: Sequence[Attempt], k: int, cap: int, kind: Kind) -> Scores:
     problems, accuracy = by_problem(attempts, k), fmean(one.correct for one in attempts)
     low, high = wilson_interval(accuracy, len(problems))
     rights = [sum(one.correct for one in own) for own in problems]
@@ -84,6 +85,8 @@ def summarise(attempts: Sequence[Attempt], k: int, cap: int, labels: Sequence[st
     # The paper's Table A2 credits unmarked answers.
     right, wrong = [one for one in attempts if one.lenient], [one for one in attempts if not one.lenient]
     return Scores(
+        kind=kind,
+        score=kind.main_score(problems),
         problems=len(problems),
         k=k,
         max_new_tokens=cap,
@@ -95,7 +98,7 @@ def summarise(attempts: Sequence[Attempt], k: int, cap: int, labels: Sequence[st
         pass_at_k_high=pass_high,
         lenient_accuracy=len(right) / len(attempts),
         forced_accuracy=fmean(one.forced for one in attempts),
-        guess_accuracy=guess_accuracy(problems) if attempts[0].answer else 0.0,
+        guess_accuracy=(Kind().main_score(problems).guess or 0.0) if attempts[0].answer else 0.0,
         boxed_rate=fmean(one.boxed for one in attempts),
         finished_rate=fmean(one.finished for one in attempts),
         mean_chars=fmean(len(one.completion) for one in attempts),
@@ -109,8 +112,8 @@ def summarise(attempts: Sequence[Attempt], k: int, cap: int, labels: Sequence[st
         mean_chars_incorrect=_mean(wrong, lambda one: len(one.completion)),
         pass_at=passes,
         accuracy_by_budget={str(b): fmean(b in one.correct_within for one in attempts) for b in budgets(cap)},
-        only_answer=only_answer(problems) if attempts[0].reward is None else only_completion(problems),
-        on_labels=label_scores(problems, labels) if labels else None,
+        only_answer=kind.only_answer(problems),
+        details=kind.of_golds.details(problems),
         on_rewards=reward_scores(problems),
     )
 

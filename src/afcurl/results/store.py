@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
+from afcurl.core.attempts import Attempt
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import whole_lines, write_whole
-from afcurl.results.attempts import Attempt
 
 _MARKER = "afcurl.json"
 _FORMAT_VERSION = 1

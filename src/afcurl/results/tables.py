@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
+from afcurl.core.types import Table
 from afcurl.results.arms import ArmResult
 from afcurl.results.comparison import Comparison
-from afcurl.results.label_scores import NO_LABEL, LabelScores
 from afcurl.results.result import Result, with_bases
 from afcurl.results.scores import Scores
 from afcurl.results.validation import Validation
@@ -19,12 +18,6 @@ ACCURACIES = (
 _ACCURACY = "{accuracy:.1%} ({accuracy_low:.1%} to {accuracy_high:.1%})"
 _PASS_AT_K = "{pass_at_k:.1%} ({pass_at_k_low:.1%} to {pass_at_k_high:.1%})"
 _CHANGE = "{difference:+.3f} ({low:+.3f} to {high:+.3f})"
-_BALANCED = {
-    "Balanced accuracy": "{balanced_accuracy:.1%}",
-    "  95% interval": "{balanced_accuracy_low:.1%} to {balanced_accuracy_high:.1%}",
-    "  guessing": "{balanced_guess:.1%}",
-}
-_WHOLE_CONFUSION, _CONFUSIONS_SHOWN = 8, 10
 _SCORES = {
     "Accuracy": "{accuracy:.1%}",
     "  95% interval": "{accuracy_low:.1%} to {accuracy_high:.1%}",
@@ -56,12 +49,6 @@ _AGAINST_BASE = {
 }
 
 
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
 def scores(title: str, columns: Sequence[tuple[str, Scores]]) -> Table:
     """One data set, with a column for each model."""
     lines = dict(_SCORES)
@@ -70,8 +57,13 @@ def scores(title: str, columns: Sequence[tuple[str, Scores]]) -> Table:
     elif (k := columns[0][1].k) > 1:
         lines[f"pass@{k}"] = _PASS_AT_K
     rows = [[name, *(_cell(form, own) for _, own in columns)] for name, form in lines.items()]
-    if all(on_labels := [own.on_labels for _, own in columns]):
-        rows[:0] = [[name, *(_cell(form, own) for own in on_labels if own)] for name, form in _BALANCED.items()]
+    main = [own.score for _, own in columns]
+    if main[0].title not in lines and main[0].guess is not None:
+        rows[:0] = [
+            [main[0].title, *(f"{score.value:.1%}" for score in main)],
+            ["  95% interval", *(f"{score.low:.1%} to {score.high:.1%}" for score in main)],
+            ["  guessing", *(f"{score.guess:.1%}" for score in main)],
+        ]
     rewards = [_of_rewards(own) for _, own in columns]
     rows[:0] = [[name, *(own.get(name, "-") for own in rewards)] for name in rewards[-1]]
     return Table("", [title, *(name for name, _ in columns)], rows)
@@ -99,17 +91,17 @@ def _of_functions(results: Sequence[Result]) -> list[Table]:
     cells = [(result, _of_rewards(result.scores)) for result in with_bases(results)]
     names = _distinct(name for _, own in cells for name in own)
     rows = [[result.model, result.data, *(own.get(name, "-") for name in names)] for result, own in cells]
-    changes = [
-        [result.model, result.data, name, _CHANGE.format_map(change), verdict]
-        for result in results
-        if (found := result.comparison)
-        for name, change, verdict in [
-            *([("Reward", found.reward_change, headline(found))] if found.reward_change else []),
-            *((f"Term {term}", own, "") for term, own in found.term_changes.items()),
-        ]
-    ]
+    changes = []
+    for result in results:
+        if not (found := result.comparison):
+            continue
+        if total := found.details.get("reward_change"):
+            changes.append([result.model, result.data, "Reward", _CHANGE.format_map(total), headline(found)])
+        for term, change in found.term_changes.items():
+            changes.append([result.model, result.data, f"Term {term}", _CHANGE.format_map(change), ""])
     against = Table("Each run's change from its base, with 95% intervals", ["Model", "Data", "Of", "By", ""], changes)
-    return [Table("Your reward functions", ["Model", "Data", *names], rows), *[against] * bool(changes)]
+    means = Table("Your reward functions", ["Model", "Data", *names], rows)
+    return [means, against] if changes else [means]
 
 
 def _of_golds(results: Sequence[Result]) -> list[Table]:
@@ -129,46 +121,22 @@ def _of_golds(results: Sequence[Result]) -> list[Table]:
     if compared:
         title = "Each run against its own base, with 95% intervals"
         tables.append(Table(title, ["Model", "Data", *_AGAINST_BASE, "Verdict"], compared))
-    return [*tables, behaviour(everyone), *(table for result in results for table in of_labels(result))]
+    return [*tables, behaviour(everyone), *(table for result in results for table in of_kind(result))]
 
 
-def of_labels(result: Result, subject: str = "") -> list[Table]:
-    """Each label's recall and precision, and the confusion matrix or, with many labels, its largest mistakes."""
-    if not (own := result.scores.on_labels):
-        return []
-
-    def share(value: float | None) -> str:
-        return "-" if value is None else f"{value:.1%}"
-
-    rows = [
-        [label, f"{of['count']:,}", share(of["recall"]), share(of["precision"])] for label, of in own.labels.items()
-    ]
-    subject = subject or f"{result.model} on {result.data}"
-    labels = Table(
-        f"Labels, {subject}: {own.balanced_accuracy:.1%} balanced", ["Label", "Problems", "Recall", "Precision"], rows
-    )
-    if len(own.labels) <= _WHOLE_CONFUSION:
-        answers = [*own.labels, *{NO_LABEL for row in own.confusion.values() if NO_LABEL in row}]
-        rows = [[gold, *(f"{row.get(answer, 0):,}" for answer in answers)] for gold, row in own.confusion.items()]
-        return [labels, Table(f"Confusion matrix, {subject}", ["Gold", *(f"Said {a}" for a in answers)], rows)]
-    mistakes = [
-        (count, gold, said) for gold, row in own.confusion.items() for said, count in row.items() if said != gold
-    ]
-    rows = [[gold, said, f"{count:,}"] for count, gold, said in sorted(mistakes, reverse=True)[:_CONFUSIONS_SHOWN]]
-    return [labels, Table(f"The commonest confusions, {subject}", ["Gold", "Said", "Times"], rows)]
+def of_kind(result: Result, subject: str = "") -> list[Table]:
+    """Return the tables of the result's own kind, such as each label's recall."""
+    scores = result.scores
+    return scores.kind.of_golds.tables(scores.details, subject or f"{result.model} on {result.data}")
 
 
 def of_stages(first: Validation, ends: Sequence[Validation]) -> Table:
-    rows = [
-        [
-            f"After {end.stage}, step {end.step}",
-            f"{end.scores.accuracy:.1%}",
-            f"{end.scores.accuracy - start.scores.accuracy:+.1%}",
-        ]
-        for start, end in pairwise([first, *ends])
-    ]
-    header = [f"{first.scores.problems} dev problems", "Accuracy", "Added"]
-    return Table("What each stage added", header, [["Before", f"{first.scores.accuracy:.1%}", ""], *rows])
+    score = first.scores.score
+    rows = [["Before", score.shown(score.value), ""]]
+    for start, end in pairwise([first, *ends]):
+        before, after = start.scores.score.value, end.scores.score.value
+        rows.append([f"After {end.stage}, step {end.step}", score.shown(after), f"{after - before:+.1%}"])
+    return Table("What each stage added", [f"{first.scores.problems} dev problems", score.title, "Added"], rows)
 
 
 def across_data(title: str, results: Sequence[Result], form: str) -> Table:
@@ -194,8 +162,9 @@ def by_budget(results: Sequence[Result]) -> list[Table]:
 
 def of_ablation(results: Sequence[ArmResult]) -> list[Table]:
     """The paper's Table 2, for each data set."""
-    measures = {"Reward": ("reward", ".3f")} if results[0].spread("reward")[0] is not None else {}
-    measures |= {
+    main = results[0].runs[0].scores.score
+    measures = {
+        main.title: (main.key, ".3f" if main.guess is None else ".1%"),
         "Accuracy": ("accuracy", ".1%"),
         "Lenient": ("lenient_accuracy", ".1%"),
         "Forced": ("forced_accuracy", ".1%"),
@@ -222,7 +191,7 @@ def _cells(forms: Mapping[str, str], figures: Scores | Comparison) -> list[str]:
     return [_cell(form, figures) for form in forms.values()]
 
 
-def _cell(form: str, figures: Scores | LabelScores | Comparison) -> str:
+def _cell(form: str, figures: Scores | Comparison) -> str:
     first_field = form[1:].partition(":")[0]
     return "-" if getattr(figures, first_field) is None else form.format_map(vars(figures))
 

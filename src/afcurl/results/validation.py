@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from afcurl.core.attempts import Attempt, by_problem
 from afcurl.core.errors import AfcurlError
-from afcurl.results.attempts import Attempt, by_problem
 from afcurl.results.classical import answers_on_dev, beside_classical
 from afcurl.results.comparison import compare
 from afcurl.results.result import Measurement, Result
@@ -29,8 +29,8 @@ class Validation:
     def since(self, start: "Validation", run: RunFolder) -> Measurement:
         """`start` stands for the base."""
         model, attempts = run.config().model, by_problem(self.attempts, 1)
-        comparison = compare(attempts, by_problem(start.attempts, 1), bool(self.scores.on_labels))
-        classical = beside_classical(attempts, answers_on_dev(run))
+        comparison = compare(attempts, by_problem(start.attempts, 1), self.scores.kind)
+        classical = beside_classical(attempts, answers_on_dev(run), self.scores.kind)
         base = Result(model, "validation", start.scores, start._name(model))
         result = Result(
             model, "validation", self.scores, "", self.step, base=base, comparison=comparison, classical=classical
@@ -50,7 +50,7 @@ def validations_of(run: RunFolder) -> list[Validation]:
                 [Attempt(**one) for one in record["completions"]],
                 record.get("stage"),
             )
-            for record in run.records("validation")
+            for record in run.validations()
         ]
     except (KeyError, TypeError) as error:
         raise AfcurlError(f"{run.path / 'validation.jsonl'} is damaged: a line of it is no validation.") from error

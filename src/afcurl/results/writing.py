@@ -9,14 +9,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from afcurl.core.attempts import Attempt
 from afcurl.core.files import printable, write_whole
-from afcurl.results.attempts import Attempt
+from afcurl.core.types import Table
 from afcurl.results.result import Result
 from afcurl.results.store import Store
-from afcurl.results.tables import ACCURACIES, Table
+from afcurl.results.tables import ACCURACIES
 
 _FORMULA = re.compile(r"(?![+-][\d.,]+(?:[eE][+-]?\d+)?%?\Z)(?:\s*[=+\-@＝＋－＠]|[\t\r\n])")
-_OF_GOLD = ("answer", "extracted", "correct", "lenient", "forced")
+_OF_GOLD = ("answer", "extracted", "correct", "lenient", "forced", "lenient_answer", "forced_answer")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#]")
 
 
@@ -24,7 +25,7 @@ def write_results(folder: Path, results: Sequence[Mapping[str, Any]], tables: It
     write_whole(folder / "results.json", json.dumps(results, indent=1) + "\n")
     flat = [{key: value for key, value in r.items() if not isinstance(value, dict | list)} for r in results]
     write_whole(folder / "results.csv", as_csv(flat))
-    words = [ACCURACIES + "\n"] * any(result["accuracy"] is not None for result in results)
+    words = [ACCURACIES + "\n"] if any(result["accuracy"] is not None for result in results) else []
     write_whole(folder / "results.md", "\n".join([*map(as_markdown, tables), *words]))
 
 

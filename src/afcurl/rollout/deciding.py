@@ -1,13 +1,16 @@
 """An answer for each problem, with how sure the model is of it. No gold is read."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from math import exp
 from typing import NamedTuple
 
+from afcurl.core.config.schema import Teach
 from afcurl.core.types import Completion, Problem, attempt_seed
 from afcurl.grading.labels import label_of
+from afcurl.problems.formats.rows import warn_of_skipped
 from afcurl.rollout.local import LocalSampler
+from afcurl.tasks.kind import Kind
 
 _ROUND = 512
 
@@ -18,23 +21,30 @@ class Decision(NamedTuple):
 
 
 class Decider:
-    """A model that was `taught` answers at once. `weights` undo how often each label was taught.
+    """A decider answers as the run was trained to: at once with a taught label, or else after its own working."""
 
-    One that `is_free` was trained without a marker, so all that it writes is its answer.
-    """
-
-    def __init__(
-        self, sampler: LocalSampler, seed: int, taught: bool, weights: Mapping[str, float], is_free: bool
-    ) -> None:
-        self._sampler, self._seed, self._taught, self._weights, self._is_free = sampler, seed, taught, weights, is_free
+    def __init__(self, sampler: LocalSampler, seed: int, kind: Kind, teach: Teach) -> None:
+        self._sampler, self._seed, self._is_free = sampler, seed, not kind.needs_marker
+        self._taught = teach.shows_golds and bool(kind.choices)
+        self._prior = kind.prior() if teach.shows_golds and teach.balanced else {}
 
     def decide(self, problems: Sequence[Problem]) -> Iterator[tuple[int, Decision]]:
-        """Each with its problem's index. On labels, the answer is always one of them."""
+        """Yield each decision with its problem's index. Where there are choices, the answer is always one of them."""
+        lengths = self._sampler.model.chat.prompt_lengths(problems)
+        fitting, too_long = [], []
+        for index, length in enumerate(lengths):
+            if self._sampler.has_room(length):
+                fitting.append(index)
+            else:
+                too_long.append(f"{problems[index].origin}: its {length:,} tokens are more than the model can read")
+                yield index, Decision(None, None)
+        warn_of_skipped("No prediction for", too_long)
         size = _ROUND if self._taught else self._sampler.round_size
-        for start in range(0, len(problems), size):
+        for start in range(0, len(fitting), size):
+            indices = fitting[start : start + size]
             with nullcontext() if self._taught else self._sampler.keeping():
-                for index, decision in self._round(problems[start : start + size]):
-                    yield start + index, decision
+                for place, decision in self._round([problems[index] for index in indices]):
+                    yield indices[place], decision
 
     def reply(self, problem: Problem, until: Callable[[str], bool]) -> tuple[Completion, Decision]:
         """The model's own completion, and whatever answer it marks."""
@@ -72,15 +82,15 @@ class Decider:
         ]
         for index, completion in self._sampler.model.complete([tree.request(so_far) for so_far, tree in starts]):
             tree = starts[index][1]
-            yield index, Decision(tree.label(completion), tree.confidence(completion, self._weights))
+            yield index, Decision(tree.label(completion), tree.confidence(completion, self._prior))
 
     def _marked(self, problem: Problem, completion: Completion) -> Decision:
         """With the probability of the tokens of its last marked answer."""
-        task, chat = self._sampler.task, self._sampler.model.chat
-        if (answer := task.extract(problem, completion)) is None:
+        judge, chat = self._sampler.judge, self._sampler.model.chat
+        if (answer := judge.extract(problem, completion)) is None:
             whole = Decision(completion.text.strip(), exp(sum(completion.logprobs)))
             return whole if self._is_free else Decision(None, None)
-        span = [span for span in task.spans(problem, completion) if span.answer is not None][-1]
+        span = [span for span in judge.spans(problem, completion) if span.answer is not None][-1]
         start = max(span.start, completion.text.find(span.answer or "", span.start))
         first, last = (chat.token_at(completion.tokens, offset) for offset in (start, span.end - 1))
         return Decision(answer, exp(sum(completion.logprobs[first : last + 1])))

@@ -8,7 +8,7 @@ from random import Random
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
-from afcurl.grading.task import Task
+from afcurl.grading.judge import Judge
 from afcurl.grading.thoughts import after_prompt, opens_thought
 from afcurl.rollout.label_tree import LabelTree
 from afcurl.rollout.model import LoadedModel
@@ -17,10 +17,10 @@ _LABELS_SCORED_WHOLE = 20
 
 
 class Finisher:
-    def __init__(self, model: LoadedModel, task: Task, sampling: Sampling) -> None:
+    def __init__(self, model: LoadedModel, judge: Judge, sampling: Sampling) -> None:
         self._model, self._chat, self._sampling = model, model.chat, sampling
-        self._task, self._region = task, task.region
-        self._answer_tokens = task.region.answer_tokens(sampling.max_new_tokens)
+        self._judge, self._region = judge, judge.region
+        self._answer_tokens = judge.region.answer_tokens(sampling.max_new_tokens)
         self._tree = lru_cache(maxsize=16)(self._new_tree)
 
     def guided(self, cases: Sequence[tuple[Problem, Completion, int]]) -> list[Completion | None]:
@@ -158,5 +158,5 @@ class Finisher:
         keys, answers = list(questions), {}
         for place, completion in self._model.complete([request for _, request in questions.values()]):
             problem = questions[keys[place]][0]
-            answers[keys[place]] = self._task.extract(problem, self._region.as_marked(completion.text))
+            answers[keys[place]] = self._judge.extract(problem, self._region.as_marked(completion.text))
         return answers

@@ -7,19 +7,20 @@ from dataclasses import replace
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
-from afcurl.grading.task import Task
+from afcurl.grading.judge import Judge
 from afcurl.grading.thoughts import opens_thought
 from afcurl.rollout.finishes import Finisher
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.sampler import Sampler
 
 _SLOT_FILLS_PER_ROUND = 4
+_SHORT_ANSWER = 32  # tokens
 
 
 class LocalSampler(Sampler):
-    def __init__(self, model: LoadedModel, task: Task, sampling: Sampling) -> None:
-        self.model, self.task, self.sampling = model, task, sampling
-        self.finisher = Finisher(model, task, sampling)
+    def __init__(self, model: LoadedModel, judge: Judge, sampling: Sampling) -> None:
+        self.model, self.judge, self.sampling = model, judge, sampling
+        self.finisher = Finisher(model, judge, sampling)
 
     @property
     def round_size(self) -> int:
@@ -33,7 +34,7 @@ class LocalSampler(Sampler):
         for index, completion in self.model.complete(requests):
             opened = opens_thought(self.model.chat.decode(completion.prompt))
             completion = replace(completion, starts_in_thought=opened)
-            yield index, self.model.with_tail(completion, self.task.region.tail_tokens)
+            yield index, self.model.with_tail(completion, self.judge.region.tail_tokens)
 
     def force(self, cases: Sequence[tuple[Problem, Completion]]) -> Iterable[tuple[int, str | None]]:
         return enumerate(self.finisher.forced(cases))
@@ -44,6 +45,11 @@ class LocalSampler(Sampler):
     def cut(self, completion: Completion, tokens: int) -> Completion:
         text = self.model.chat.decode(completion.tokens[:tokens])
         return Completion(text, finished=False, starts_in_thought=completion.starts_in_thought)
+
+    def has_room(self, prompt_tokens: int) -> bool:
+        """Return whether the model's context leaves room for a short answer after such a prompt."""
+        needed = min(self.sampling.max_new_tokens, _SHORT_ANSWER)
+        return self.model.room(prompt_tokens, needed) == needed
 
     def prompt(self, problem: Problem) -> Tokens:
         if self.model.room(len(prompt := self.model.chat.prompt(problem.prompt, problem.system, problem.tools)), 1) < 1:

@@ -6,31 +6,36 @@ from dataclasses import replace
 
 import torch
 
-from afcurl.core.config import Config
+from afcurl.core.config.schema import ModelSettings
 from afcurl.core.types import Plan, Work, derive_seed
-from afcurl.grading.task import Task, system_prompt
+from afcurl.grading.judge import system_prompt
 from afcurl.policy.adapter import Adapter, layers_in
 from afcurl.policy.chat import Chat
 from afcurl.policy.hardware import choose_device, choose_dtype
 from afcurl.policy.loading import load_chat, load_model, load_outline
 from afcurl.policy.memory import keep_freed, release_freed
 from afcurl.policy.model import Backend, Policy, context_of
-from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan
 
 log = logging.getLogger(__name__)
 
 
-def open_chat(config: Config) -> Chat:
+def open_chat(settings: ModelSettings) -> Chat:
     """Reads no weights, so a caller can measure its prompts first."""
-    prompt, trusted = config.prompt, config.runtime.trust_remote_code
-    return load_chat(config.model, system_prompt(config), prompt.template_args, trusted, prompt.date)
+    prompt, trusted = settings.prompt, settings.runtime.trust_remote_code
+    return load_chat(
+        settings.model,
+        system_prompt(prompt.system, settings.region),
+        prompt.template_args,
+        trusted,
+        prompt.date,
+        prompt.template,
+    )
 
 
 def open_model(
-    config: Config,
-    task: Task,
+    settings: ModelSettings,
     chat: Chat,
     *,
     sequences: int,
@@ -39,17 +44,17 @@ def open_model(
     adapter: Mapping[str, bytes] | None = None,
     stored_plan: Plan | None = None,
     before_weights: Callable[[], object] | None = None,
-) -> LocalSampler:
+) -> LoadedModel:
     """With room for `sequences` at once, whose longest prompt has `prompt_tokens`."""
-    runtime, lora = config.runtime, config.lora
+    runtime, lora = settings.runtime, settings.lora
     device = choose_device(runtime.device)
     dtype, int8 = choose_dtype(runtime.dtype, device), runtime.quantize == "int8"
     release_freed(device)  # of a model that was loaded before
-    work = Work(sequences, prompt_tokens + config.sampling.max_new_tokens, trains)
-    plan = _plan(config, work, stored_plan, device, dtype)
+    work = Work(sequences, prompt_tokens + settings.sampling.max_new_tokens, trains)
+    plan = _plan(settings, work, stored_plan, device, dtype)
     if before_weights:
         before_weights()
-    base, seed = load_model(config.model, runtime.trust_remote_code), derive_seed(config.seed, "lora")
+    base, seed = load_model(settings.model, runtime.trust_remote_code), derive_seed(settings.seed, "lora")
     layers = Adapter(
         base,
         lora.rank,
@@ -67,15 +72,15 @@ def open_model(
         layers.load(adapter)
     keep_freed()
     policy = Policy(base, chat, layers, Backend.COMPILED if runtime.kernels else Backend.TILED)
-    return LocalSampler(LoadedModel(policy, plan, work), task, config.sampling)
+    return LoadedModel(policy, plan, work)
 
 
-def _plan(config: Config, work: Work, stored: Plan | None, device: torch.device, dtype: torch.dtype) -> Plan:
+def _plan(settings: ModelSettings, work: Work, stored: Plan | None, device: torch.device, dtype: torch.dtype) -> Plan:
     """A run's `stored` plan is kept while it fits, as other sizes would round differently."""
-    if stored and stored.estimate_gb * GB <= budget_of(config.runtime, device):
+    if stored and stored.estimate_gb * GB <= budget_of(settings.runtime, device):
         return stored
     if stored:
         log.warning("The run's memory plan needs %.1f GB, which is no longer free. Planning again.", stored.estimate_gb)
-    outline = load_outline(config.model, config.runtime.trust_remote_code)
+    outline = load_outline(settings.model, settings.runtime.trust_remote_code)
     work = replace(work, tokens=min(work.tokens, context_of(outline) or work.tokens))
-    return make_plan(config, Footprint(outline, dtype, device, config.lora.rank), work, device)
+    return make_plan(settings, Footprint(outline, dtype, device, settings.lora.rank), work, device)

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from afcurl.core.config import Config
-from afcurl.core.config.schema import Runtime
+from afcurl.core.config.schema import ModelSettings, Runtime
 from afcurl.core.distributed import processes_on_host
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Plan, Work
@@ -75,9 +74,9 @@ def _layer_configs(config: Any) -> list[Any]:
     return [differing[number] if differing else config for number in range(config.num_hidden_layers)]
 
 
-def make_plan(config: Config, footprint: Footprint, work: Work, device: torch.device) -> Plan:
+def make_plan(settings: ModelSettings, footprint: Footprint, work: Work, device: torch.device) -> Plan:
     """The fastest plan that fits."""
-    runtime, held = config.runtime, held_bytes(device) + _KERNELS
+    runtime, held = settings.runtime, held_bytes(device) + _KERNELS
     budget = budget_of(runtime, device)
     most_slots, most_tokens = _MOST_ON_CUDA if device.type == "cuda" else _MOST_ELSEWHERE
 
@@ -94,7 +93,7 @@ def make_plan(config: Config, footprint: Footprint, work: Work, device: torch.de
         micro_batch, checkpointing, update = runtime.micro_batch_tokens or most_tokens, False, 0.0
         sizes = list(_halves(micro_batch, min(micro_batch, work.tokens))) if work.trains else []
         for checkpointing, micro_batch in ((on, size) for on in (False, True) for size in sizes):
-            batch_tokens = max(work.tokens, min(micro_batch, config.batch_size * work.tokens))
+            batch_tokens = max(work.tokens, min(micro_batch, settings.batch_size * work.tokens))
             if resting + (update := lasting + footprint.update(batch_tokens, work.tokens, checkpointing)) <= budget:
                 break
         # Longer prompts than were planned for share what is left, in fewer slots.
@@ -107,14 +106,14 @@ def make_plan(config: Config, footprint: Footprint, work: Work, device: torch.de
     remedies = [f"runtime.memory_gb={plan.estimate_gb + 0.1:.1f}, if there is that much"]
     if not int8 and fitted(work, True).estimate_gb * GB <= budget:
         remedies.insert(0, "runtime.quantize=int8")
-    prompt = work.tokens - config.sampling.max_new_tokens
-    for new in _halves(config.sampling.max_new_tokens, 16):
+    prompt = work.tokens - settings.sampling.max_new_tokens
+    for new in _halves(settings.sampling.max_new_tokens, 16):
         if prompt > 0 and fitted(replace(work, tokens=prompt + new), int8).estimate_gb * GB <= budget:
             remedies.insert(0, f"--max-new-tokens {new}")
             break
     limit = f"runtime.memory_gb is {runtime.memory_gb:g}" if runtime.memory_gb else f"{budget / GB:.1f} GB are free"
     raise AfcurlError(
-        f"{config.model} needs about {plan.estimate_gb:.2f} GB for sequences of {work.tokens:,} tokens, and {limit}. "
+        f"{settings.model} needs about {plan.estimate_gb:.2f} GB for sequences of {work.tokens:,} tokens, and {limit}. "
         f"What would fit: {'; or '.join(remedies)}; or a smaller model."
     )
 

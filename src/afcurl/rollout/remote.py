@@ -13,12 +13,11 @@ from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple, TypeVar
 
 from afcurl.core.config.schema import Sampling
-from afcurl.core.errors import AfcurlError, first_line
+from afcurl.core.errors import AfcurlError, BadRow, first_line
 from afcurl.core.types import Completion, Problem, joined
-from afcurl.grading.task import Task
+from afcurl.grading.judge import Judge
 from afcurl.grading.thoughts import opens_thought
 from afcurl.problems.calls import structured_gold
-from afcurl.problems.fields import BadRow
 from afcurl.rollout.endpoint import Endpoint, Failed, Refused
 from afcurl.rollout.sampler import Sampler
 
@@ -58,8 +57,8 @@ class RemoteSampler(Sampler):
 
     _aborts: Sequence[str | None] = _ABORTS
 
-    def __init__(self, endpoint: Endpoint, task: Task, sampling: Sampling, template_args: dict[str, Any]) -> None:
-        self._endpoint, self.task, self.sampling, self._template_args = endpoint, task, sampling, template_args
+    def __init__(self, endpoint: Endpoint, judge: Judge, sampling: Sampling, template_args: dict[str, Any]) -> None:
+        self._endpoint, self.judge, self.sampling, self._template_args = endpoint, judge, sampling, template_args
         self._continues, self._dialect, self._settling = True, 0, threading.Lock()
         self._has_closed_thoughts = self._lacks_counts = self._is_ollama = self._splits_thoughts = False
 
@@ -74,7 +73,7 @@ class RemoteSampler(Sampler):
 
     def force(self, cases: Sequence[tuple[Problem, Completion]]) -> Iterable[tuple[int, str | None]]:
         for index, written in self._each(len(cases), lambda n: self._continued(*cases[n])):
-            yield index, self.task.extract(cases[index][0], self.task.region.as_marked(written))
+            yield index, self.judge.extract(cases[index][0], self.judge.region.as_marked(written))
 
     def cut(self, completion: Completion, tokens: int) -> None:
         return None
@@ -122,7 +121,7 @@ class RemoteSampler(Sampler):
 
     def _continued(self, problem: Problem, completion: Completion) -> str:
         """What the model writes after its own completion and the cue."""
-        whole = completion.text + self.task.region.cue_after(self._placed(completion)).rstrip(" ")
+        whole = completion.text + self.judge.region.cue_after(self._placed(completion)).rstrip(" ")
         thought, closed, start = whole.rpartition("</think>")
         turn = {"role": "assistant", "content": start}
         if closed and self._is_ollama and not self._splits_thoughts:
@@ -132,7 +131,7 @@ class RemoteSampler(Sampler):
             thought = thought.removeprefix("<think>").strip()
             # llama.cpp reads reasoning_content. Ollama and vLLM read reasoning.
             turn |= {"reasoning_content": thought, "reasoning": thought, "content": start.lstrip()}
-        room = self.task.region.answer_tokens(self.sampling.max_new_tokens)
+        room = self.judge.region.answer_tokens(self.sampling.max_new_tokens)
         try:
             reply = self._reply(problem, [turn], room, _CONTINUING, self._dialect) if self._continues else None
         except Refused as error:
@@ -212,7 +211,7 @@ class RemoteSampler(Sampler):
         return _Reply(thought, text, finished, cap)
 
     def _body(self, problem: Problem, more: list[dict[str, str]]) -> dict[str, Any]:
-        system = joined(problem.system, self.task.system)
+        system = joined(problem.system, self.judge.system)
         messages = [{"role": "system", "content": system}] if system else []
         messages.append({"role": "user", "content": problem.prompt})
         body: dict[str, Any] = {"model": self._endpoint.model, "messages": [*messages, *more]}

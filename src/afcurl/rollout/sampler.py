@@ -8,11 +8,11 @@ from typing import Protocol
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Grade, Problem
-from afcurl.grading.task import Task
+from afcurl.grading.judge import Judge
 
 
 class Sampler(Protocol):
-    task: Task
+    judge: Judge
     sampling: Sampling
 
     @property
@@ -37,10 +37,10 @@ def graded(
     sampler: Sampler, problems: Sequence[Problem], seeds: Sequence[int]
 ) -> Iterator[tuple[int, Completion, Grade]]:
     """A completion is graded while the others are still being sampled."""
-    task = sampler.task
-    if task.runs_user_code:  # which may need the main thread, as signals do
+    judge = sampler.judge
+    if judge.runs_user_code:  # which may need the main thread, as signals do
         for index, completion in sampler.sample(problems, seeds):
-            yield index, completion, task.grade(problems[index], completion)
+            yield index, completion, judge.grade(problems[index], completion)
         return
     grader = ThreadPoolExecutor(1)
     pending: list[tuple[int, Completion, Future[Grade]]] = []
@@ -52,7 +52,7 @@ def graded(
 
     try:
         for index, completion in sampler.sample(problems, seeds):
-            pending.append((index, completion, grader.submit(task.grade, problems[index], completion)))
+            pending.append((index, completion, grader.submit(judge.grade, problems[index], completion)))
             yield from ready(wait=False)
         yield from ready(wait=True)
     except AfcurlError:

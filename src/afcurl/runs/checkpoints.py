@@ -9,14 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors import SafetensorError, deserialize
-
 from afcurl.core.files import move, sync, write_whole
 from afcurl.core.types import ADAPTER_FILES, OPTIMIZER_FILE
 
 log = logging.getLogger(__name__)
 
-_STATE, _DIGESTS = "state.json", "digests.json"
+STATE, _DIGESTS = "state.json", "digests.json"
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,9 @@ class Checkpoints:
     def newest(self) -> Checkpoint | None:
         """That is whole."""
         for step in reversed(self.steps()):
-            if files := self.read(step, (_STATE, *ADAPTER_FILES, OPTIMIZER_FILE)):
+            if files := self.read(step, (STATE, *ADAPTER_FILES, OPTIMIZER_FILE)):
                 with suppress(KeyError, TypeError, ValueError):
-                    stored = dict(json.loads(files.pop(_STATE)))
+                    stored = dict(json.loads(files.pop(STATE)))
                     state = {name: value for name, value in stored.items() if isinstance(value, int | float)}
                     del state["step"]
                     return Checkpoint(step, state | {"baseline": float(stored["baseline"])}, files)
@@ -52,26 +50,30 @@ class Checkpoints:
 
     def read(self, step: int, names: tuple[str, ...], copy: Path | None = None) -> dict[str, bytes] | None:
         """Files of a checkpoint, or of its `copy`. None if one is missing or is not as it was written."""
-        record = self.folder(step) / _DIGESTS
         try:
             files = {name: ((copy or self.folder(step)) / name).read_bytes() for name in names}
-            if record.exists():
-                return files if _digests(files).items() <= dict(json.loads(record.read_bytes())).items() else None
-            for name, content in files.items():  # digests are optional in the format
-                json.loads(content) if name.endswith(".json") else deserialize(content)
-        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, SafetensorError):
+            if not self.is_signed(step):  # There is nothing to check it by.
+                return files
+            digests = dict(json.loads((self.folder(step) / _DIGESTS).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
             return None
-        return files
+        return files if _digests(files).items() <= digests.items() else None
+
+    def is_signed(self, step: int) -> bool:
+        return (self.folder(step) / _DIGESTS).exists()
+
+    def sign(self, folder: Path, files: Mapping[str, bytes]) -> None:
+        write_whole(folder / _DIGESTS, json.dumps(_digests(files), indent=1) + "\n")
 
     def save(self, checkpoint: Checkpoint) -> None:
         state = json.dumps({"step": checkpoint.step, **checkpoint.state}) + "\n"
-        files = {**checkpoint.files, _STATE: state.encode()}
+        files = {**checkpoint.files, STATE: state.encode()}
         self._discard_partial()
         try:
             self._partial.mkdir(parents=True)
             for name, content in files.items():
                 write_whole(self._partial / name, content)
-            write_whole(self._partial / _DIGESTS, json.dumps(_digests(files), indent=1) + "\n")
+            self.sign(self._partial, files)
             sync(self._partial)
             move(self._partial, self.folder(checkpoint.step))
             sync(self._path)
@@ -79,10 +81,9 @@ class Checkpoints:
             self._discard_partial()
 
     def prune(self, kept: Container[int | None]) -> None:
-        """One without digests was saved when every checkpoint was kept for good, so it stays."""
         self._discard_partial()
         for step in self.steps():
-            if step not in kept and (self.folder(step) / _DIGESTS).exists():
+            if step not in kept:
                 with suppress(PermissionError):  # on Windows, one that is being read goes next time
                     self.folder(step).rename(self._partial)  # so that a kill leaves no half of a checkpoint
                 self._discard_partial()

@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from heapq import nsmallest
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,21 +16,25 @@ from filelock import FileLock, Timeout
 
 from afcurl.core.config import Config, load_config, override
 from afcurl.core.config.loading import flatten
+from afcurl.core.config.values import is_python_object
 from afcurl.core.errors import AfcurlError
-from afcurl.core.files import PARTIAL, write_whole
-from afcurl.core.lent import is_lent_name
-from afcurl.core.types import ADAPTER_FILES, Plan
+from afcurl.core.files import PARTIAL, read_text, whole_lines, write_whole
+from afcurl.core.types import ADAPTER_FILES, Plan, Problem, derive_seed
 from afcurl.core.weights import weights_digest
+from afcurl.problems.formats.in_memory import InMemory
+from afcurl.runs import migrate
 from afcurl.runs.checkpoints import Checkpoint, Checkpoints
-from afcurl.runs.copies import with_copies
 from afcurl.runs.logs import Logs
 from afcurl.runs.settings import PLANNED_FROM, binding_settings, differences, is_gone, moved_with, paths_from
+from afcurl.tasks.kind import MainScore
+from afcurl.tasks.splits import Splits
+from afcurl.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LOCK = "run.lock"
-SCORE_KEYS = ("reward", "balanced_accuracy", "accuracy")  # a validation is judged by the first that it has
+_MOST_ROWS_KEPT = 50_000
 
 
 class RunFolder:
@@ -52,12 +58,25 @@ class RunFolder:
         return (self.path / "run.json").is_file() and not self._never_began()
 
     def config(self) -> Config:
-        header = self._header()
-        stored = load_config(self.path / "config.toml", run_format=header.get("first_format", 1))
-        return moved_with(self.path, stored, header.get("paths", {}))
+        paths = self._header().get("paths", {})
+        return moved_with(self.path, load_config("paper", migrate.current_settings(self._settings())), paths)
+
+    def task(self) -> Task:
+        try:
+            return Task.from_record(self._header().get("task") or json.loads((self.path / "task.json").read_bytes()))
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise AfcurlError(f"{self.path / 'task.json'} is damaged, so the run cannot be opened.") from error
+
+    def recipe(self) -> str:
+        """Return the name of the built-in recipe that it began with, if that is known."""
+        return str(self._header().get("recipe", ""))
+
+    def decay_steps(self) -> int:
+        """Return the step by which the rate of teaching has fallen. More steps do not move it."""
+        return int(self._header()["decay_steps"])
 
     def check_base(self, config: Config) -> None:
-        """An adapter means nothing on other weights. A run of format 1 does not know its own."""
+        """An adapter means nothing on other weights."""
         if config.runtime.allow_changed_weights or not (own := self.weights()):
             return
         if weights_digest(config.model) not in (own, None):
@@ -78,22 +97,38 @@ class RunFolder:
         """Empty if that step's is not kept."""
         return self.checkpoints.read(step, ADAPTER_FILES) or {}
 
-    def labels(self) -> list[str]:
-        return list(self._header().get("labels", []))
+    def rows(self, name: str) -> list[Problem]:
+        """Return the problems of "training" or "dev", or the parent's of "init/training" or "init/dev"."""
+        try:
+            lines = whole_lines(path) if (path := self.path / f"{name}.jsonl").exists() else ()
+            return [Problem.from_record(json.loads(line) | {"origin": str(path)}) for line in lines]
+        except (ValueError, TypeError, KeyError) as error:
+            raise AfcurlError(f"{path} is damaged. Remove it.") from error
 
-    def tools(self) -> str:
-        """Those that every training row had, which a question without any is given."""
-        return str(self._header().get("tools", ""))
+    def keep_rows(self, name: str, problems: Sequence[Problem]) -> None:
+        if (path := self.path / f"{name}.jsonl").exists() or not problems:
+            return
+        if len(problems) > _MOST_ROWS_KEPT:
+            problems = nsmallest(_MOST_ROWS_KEPT, problems, key=lambda problem: derive_seed(problem.asked))
+        labels = self.task().kind.of_golds.choices
+        bare = (replace(p, origin="", row="", choices=() if p.choices == labels else p.choices) for p in problems)
+        path.parent.mkdir(exist_ok=True)
+        write_whole(path, "".join(json.dumps(problem.record()) + "\n" for problem in bare))
 
-    def label_weights(self) -> dict[str, float]:
-        """How much commoner each label is in the data than it was in teaching, up to a factor."""
-        teach = self.config().teach
-        return dict(self._header().get("label_counts", {})) if teach.shows_labels and teach.balanced else {}
+    def trained_rows(self) -> list[Problem]:
+        """Return its training rows, or without those, the problems that its steps met."""
+        met = (Problem(line["prompt"], line["answer"] or "") for line in self.records("rollouts"))
+        return self.rows("training") or list(dict.fromkeys(met))
 
-    @property
-    def first_format(self) -> int | None:
-        """That in which it was begun, whose recipes its command means."""
-        return int(self._header().get("first_format", 1)) if self.exists else None
+    def validations(self) -> list[dict[str, Any]]:
+        try:
+            return [*map(migrate.current_result, self.records("validation"))]
+        except (KeyError, TypeError) as error:
+            raise AfcurlError(f"{self.path / 'validation.jsonl'} is damaged: a line of it is no validation.") from error
+
+    def scores(self) -> dict[int, MainScore]:
+        """Return the main score of each validation, by its step."""
+        return {record["step"]: MainScore(**record["score"]) for record in self.validations()}
 
     def plan(self, config: Config) -> Plan | None:
         """The stored memory plan, unless a setting that it was made from has changed."""
@@ -106,41 +141,60 @@ class RunFolder:
         if (header := self._header()).get("plan") != asdict(plan):
             write_whole(self.path / "run.json", json.dumps(header | {"plan": asdict(plan)}) + "\n")
 
-    def check(self, config: Config, fingerprint: str) -> None:
-        """Refuse a folder that holds anything but this same run."""
+    def check_settings(self, config: Config, recipe: str = "") -> None:
+        """Refuse a folder that holds anything but a run with these settings."""
         if not self.exists:
             self._check_free()
             return
         old, new = binding_settings(self.config()), binding_settings(config)
         moved = [key for key in old if is_gone(key, old[key])]
-        if (weights := self.weights()) and old["model"] != new["model"]:
-            moved += ["model"] * (weights == weights_digest(config.model))
+        if old["model"] != new["model"] and self.weights() and self.weights() == weights_digest(config.model):
+            moved.append("model")
         changes = differences(old | {key: new[key] for key in moved}, new, "{} was {!r} and is now {!r}")
-        remedy = f"Undo that or train from {self.path / 'config.toml'} to resume"
-        if not changes and self._header().get("data") != fingerprint:
-            changes, remedy = [self._change_of_data(config)], "Undo that to resume"
+        # Nobody need type the name "default", so it may stand for any.
+        if recipe not in ("", "default") and (begun_with := self.recipe()) not in (recipe, ""):
+            changes.insert(0, f"the recipe was '{begun_with}' and is now '{recipe}'")
         if changes:
             raise AfcurlError(
-                f"{self.path} holds a different run: {'; '.join(changes)}. {remedy}, or use another --out."
+                f"{self.path} holds a different run: {'; '.join(changes)}. Undo that to resume, or use another --out."
             )
         self.check_base(config)
+
+    def check(self, config: Config, splits: Splits) -> None:
+        """Refuse a folder that holds anything but this same run."""
+        self.check_settings(config)
+        if not self.exists or (header := self._header())["data"] == splits.fingerprint:
+            return
+        cause = "the problems in its data have changed"
+        if header["format"] < FORMAT_VERSION:
+            if migrate.is_same_data(header["data"], splits, self.task().kind.of_golds.choices):
+                return
+            cause += ", or this release reads and splits them otherwise than the one that began it (see CHANGELOG.md)"
+        old, new = ({"data": ", ".join(one.data), "dev": one.dev} for one in (self.config(), config))
+        named = "; ".join(differences(old, new, "{} was {!r} and is now {!r}")) or ", ".join(filter(None, new.values()))
+        raise AfcurlError(
+            f"{self.path} holds a different run: {cause} ({named}). It can still be evaluated and exported. "
+            f"To go on from it with this data, give --init {self.path} and another --out."
+        )
 
     def keep_paths(self, config: Config) -> None:
         """Of a finished run, whose model or data may have moved."""
         stored = self.config()
-        if any(map(is_lent_name, (*config.data, config.dev))):
+        if any(map(is_python_object, (*config.data, config.dev, *config.test))):
             return
         if (old := paths_from(self.path, stored)).keys() != paths_from(self.path, config).keys() and any(
             not Path(name).exists() for name in old
         ):
-            self._keep(config.model_copy(update={"steps": stored.steps}), self._header())
+            self._keep(
+                stored.model_copy(update=config.model_dump(include={"model", "init", "data", "dev"})), self._header()
+            )
 
     @contextmanager
-    def claimed(self, config: Config, fingerprint: str) -> Iterator[None]:
+    def claimed(self, config: Config, splits: Splits) -> Iterator[None]:
         """For this process alone."""
-        self.check(config, fingerprint)
+        self.check(config, splits)
         with self._locked():
-            self.check(config, fingerprint)  # another process may have begun meanwhile
+            self.check(config, splits)  # another process may have begun meanwhile
             yield
 
     @contextmanager
@@ -185,13 +239,16 @@ class RunFolder:
                     (self.path / _LOCK).unlink(missing_ok=True)
                     self.path.rmdir()
 
-    def begin(
-        self, config: Config, fingerprint: str, labels: Sequence[str], counts: Mapping[str, int], plan: Plan, tools: str
-    ) -> None:
-        header = {"format": FORMAT_VERSION, "data": fingerprint, "labels": labels, "plan": asdict(plan)}
-        header |= {"label_counts": counts, "first_format": self.first_format or FORMAT_VERSION}
-        header |= {"tools": tools} if tools else {}
-        self._keep(config, header | {"weights": weights_digest(config.model)})
+    def begin(self, config: Config, task: Task, given: Mapping[str, InMemory], facts: Mapping[str, Any]) -> None:
+        """Store the run's settings, its task, a copy of the rows that were given in memory, and `facts` in run.json."""
+        names = {name: self._copy(name, rows) for name, rows in given.items()}
+        sources = {key: [names.get(name, name) for name in getattr(config, key)] for key in ("data", "test")}
+        config = override(config, {**sources, "dev": names.get(config.dev, config.dev)})
+        earlier = (
+            {key: x for key, x in self._header().items() if key in ("recipe", "kept_steps")} if self.exists else {}
+        )
+        write_whole(self.path / "task.json", json.dumps(task.record(), indent=1, ensure_ascii=False) + "\n")
+        self._keep(config, {"format": FORMAT_VERSION, **facts, **earlier, "weights": weights_digest(config.model)})
 
     def rewind(self) -> Checkpoint | None:
         """Make the folder that of its newest whole checkpoint. None if there is nothing to resume."""
@@ -221,14 +278,14 @@ class RunFolder:
         """The last but one stays in case the last is damaged. Those saved on the timer push out no scheduled one."""
         steps = self.checkpoints.steps()
         scheduled = [step for step in steps if step == 0 or (every and step % every == 0)]
-        self.checkpoints.prune([*steps[-2:], *scheduled[-keep:], self.best_step(), also])
+        self.checkpoints.prune(
+            [*steps[-2:], *scheduled[-keep:], self.best_step(), also, *self._header().get("kept_steps", ())]
+        )
 
-    def best_step(self) -> int | None:
-        """The step with the highest validation accuracy, balanced on labels, or reward. Of equals, the last."""
-        scores = [
-            (next((one[key] for key in SCORE_KEYS if one.get(key) is not None), 0.0), one["step"])
-            for one in self.records("validation")
-        ]
+    def best_step(self, among: Sequence[int] | None = None) -> int | None:
+        """Return the kept step, or the step of `among`, with the highest main score. Of equals, it is the last."""
+        steps = self.checkpoints.steps() if among is None else among
+        scores = [(score.value, step) for step, score in self.scores().items() if step in steps]
         return max(scores)[1] if scores else None
 
     def better_step(self) -> int | None:
@@ -259,7 +316,7 @@ class RunFolder:
             raise AfcurlError(f"The run {self.path} has no checkpoint of step {step}. The steps kept are: {kept}.")
         for number in [step, *(reversed(steps[:-1]) if which == "last" else ())]:
             # The checkpoint first, as `adapter/` changes while a run trains.
-            for folder in [self.checkpoints.folder(number), *[self.adapter] * (number == last)]:
+            for folder in (self.checkpoints.folder(number), *([self.adapter] if number == last else ())):
                 if self.checkpoints.read(number, ADAPTER_FILES, folder):
                     if number != step:
                         log.warning("The adapter of step %d is damaged. Using that of step %d.", step, number)
@@ -271,8 +328,12 @@ class RunFolder:
         folder, step = self.chosen(which)
         return {name: (folder / name).read_bytes() for name in ADAPTER_FILES}, step
 
+    def _copy(self, name: str, rows: InMemory) -> str:
+        self._copies.mkdir(exist_ok=True)
+        write_whole(path := self._copies / f"{name[1:-1].replace(' ', '-')}.jsonl", "".join(rows.lines))
+        return str(path.resolve())
+
     def _keep(self, config: Config, header: dict[str, Any]) -> None:
-        config = with_copies(config, self._copies)
         write_whole(self.path / "run.json", json.dumps(header | {"paths": paths_from(self.path, config)}) + "\n")
         config = override(config, {"runtime.allow_changed_weights": False})  # which holds for one command
         write_whole(self.path / "config.toml", tomli_w.dumps({"extends": "paper", **config.model_dump()}))
@@ -289,14 +350,16 @@ class RunFolder:
     def _never_began(self) -> bool:
         """It is empty, or a process died in it before the settings were written."""
         names = {path.name for path in self.path.iterdir()}
-        early = (_LOCK, "run.json", self.teacher_log.name, self.solutions.name, self._copies.name)
+        early = (_LOCK, "run.json", "task.json", self.teacher_log.name, self.solutions.name, self._copies.name)
         is_ours = _LOCK in names or self.teacher_log.name in names
         return not names or (is_ours and all(name in early or name.endswith(PARTIAL) for name in names))
 
-    def _change_of_data(self, config: Config) -> str:
-        old, new = ({"data": ", ".join(one.data), "dev": one.dev} for one in (self.config(), config))
-        named = differences(old, new, "{} was {!r} and is now {!r}")
-        return f"the problems in its data have changed ({'; '.join(named) or ', '.join(filter(None, new.values()))})"
+    def _settings(self) -> dict[str, Any]:
+        try:
+            settings = flatten(tomllib.loads(read_text(self.path / "config.toml")))
+        except ValueError as error:
+            raise AfcurlError(f"{self.path / 'config.toml'} cannot be read as TOML: {error}") from error
+        return {key: value for key, value in settings.items() if key != "extends"}
 
     def _header(self) -> dict[str, Any]:
         try:
@@ -308,4 +371,5 @@ class RunFolder:
             raise AfcurlError(
                 f"{self.path} has run format {header['format']}, from a newer afcurl. Upgrade to open it."
             )
-        return header
+        is_current = header["format"] == FORMAT_VERSION or "task" in header
+        return header if is_current else migrate.current_header(self.path, header, self._settings())

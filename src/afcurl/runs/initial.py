@@ -1,19 +1,27 @@
 """The adapter that a run starts from: another run's, or one that PEFT saved."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from math import sqrt
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from afcurl.core.config import Config, override
+from afcurl.core.config import Config, with_defaults
 from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError
-from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_FILES
+from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_FILES, CHAT_TEMPLATE, Problem
 from afcurl.core.weights import model_file
+from afcurl.problems.formats.rows import fold_name
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.task import Task
 
 _SIZES = ("lora.rank", "lora.alpha")
 _NOT_PLAIN = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
+# The other ways to begin, such as PiSSA and OLoRA, also change the base's weights.
+_PLAIN_BEGINNINGS = (True, False, None, "gaussian", "eva", "orthogonal")
+# An adapter has learned to answer its own prompt, in its own marker.
+_INHERITED = ("model", "lora.targets", *_SIZES, "prompt.system", "prompt.date", "prompt.template", "region.")
+_OF_THE_QUESTION = ("columns.prompt", "columns.use", "columns.drop", "columns.keep", "columns.names")
 
 
 class Initial(NamedTuple):
@@ -21,40 +29,68 @@ class Initial(NamedTuple):
     settings: Mapping[str, Any]  # that come with it
 
 
+class Parent(NamedTuple):
+    """The task and the rows of the run that another starts from."""
+
+    task: Task
+    train: Sequence[Problem]
+    dev: Sequence[Problem]
+
+
 def read_initial(name: str) -> Initial:
     if (run := RunFolder(Path(name))).exists:
-        return Initial(run.adapter_at("auto")[0], _handed_down(run.config()))
+        settings = flatten(run.config().model_dump())
+        return Initial(run.adapter_at("auto")[0], {key: x for key, x in settings.items() if key.startswith(_INHERITED)})
     if not all(paths := [model_file(name, file) for file in ADAPTER_FILES]):
         raise AfcurlError(f"--init {name} is neither a run nor an adapter with {' and '.join(ADAPTER_FILES)}.")
     files = {path.name: path.read_bytes() for path in paths if path}
     try:
-        own = json.loads(files[ADAPTER_CONFIG])
-        if unusual := [key for key in _NOT_PLAIN if own.get(key)] + ["peft_type"] * (own["peft_type"] != "LORA"):
-            raise AfcurlError(f"--init takes plain LoRA, but {name} has {unusual[0]}. Merge it, and use --model.")
-        sizes = {
-            "lora.rank": own["r"],
-            "lora.alpha": own["lora_alpha"] * own["r"] ** (0.5 * bool(own.get("use_rslora"))),
-        }
+        peft = json.loads(files[ADAPTER_CONFIG])
+        if unusual := _unusual(peft):
+            raise AfcurlError(f"--init takes plain LoRA, but {name} has {unusual}. Merge it, and use --model.")
+        alpha = peft["lora_alpha"] * sqrt(peft["r"]) if peft.get("use_rslora") else peft["lora_alpha"]
+        optional = {"model": peft.get("base_model_name_or_path"), "prompt.template": _chat_template(name)}
+        settings = {"lora.rank": peft["r"], "lora.alpha": alpha}
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise AfcurlError(f"The {ADAPTER_CONFIG} of {name} is not that of a LoRA adapter.") from error
-    return Initial(files, sizes | ({"model": base} if (base := own.get("base_model_name_or_path")) else {}))
+    return Initial(files, settings | {key: value for key, value in optional.items() if value})
 
 
-def with_initial(config: Config, chosen: Collection[str], run: RunFolder) -> tuple[Config, set[str]]:
-    """What comes with the adapter counts as chosen. Once the run has begun, the adapter's folder is not read again."""
+def with_initial(config: Config, fixed: Collection[str]) -> tuple[Config, set[str], Parent | None]:
+    """`--init` reuses the earlier run's base model, prompt, answer format and way of writing a question."""
     if not config.init:
-        return config, set(chosen)
-    begun = run.config() if run.exists else None
-    settings = _handed_down(begun) if begun and begun.init else read_initial(config.init).settings
-    given = flatten(config.model_dump())
-    for key in (key for key in _SIZES if key in chosen and given[key] != settings[key]):
-        raise AfcurlError(
-            f"{key} is {settings[key]:g} in {config.init}, so it cannot be {given[key]:g}. Leave it unset."
-        )
-    return override(config, {key: settings[key] for key in settings if key not in chosen}), {*chosen, *settings}
+        return config, set(fixed), None
+    inherited, given = dict(read_initial(config.init).settings), flatten(config.model_dump())
+    for key in _SIZES:
+        if key in fixed and given[key] != inherited[key]:
+            raise AfcurlError(
+                f"{key} is {inherited[key]:g} in {config.init}, so it cannot be {given[key]:g}. Leave it unset."
+            )
+    if not (run := RunFolder(Path(config.init))).exists:
+        return with_defaults(config, inherited, fixed), {*fixed, *inherited}, None
+    earlier, task = flatten(run.config().model_dump()), run.task()
+    has_same_target = fold_name(earlier["columns.target"]) == fold_name(config.columns.target)
+    if has_same_target and config.columns.target:
+        inherited |= {key: earlier[key] for key in _OF_THE_QUESTION}
+    config = with_defaults(config, inherited, fixed)
+    run.check_base(config)
+    now = flatten(config.model_dump())
+    if not has_same_target or any(now[key] != earlier[key] for key in _OF_THE_QUESTION):
+        task = task.with_unfitted_reader()
+    return config, {*fixed, *inherited}, Parent(task, run.trained_rows(), run.rows("dev"))
 
 
-def _handed_down(config: Config) -> dict[str, Any]:
-    """An adapter has learned to answer its own prompt, in its own marker."""
-    keys = ("model", *_SIZES, "lora.targets", "prompt.system", "prompt.date", "prompt.template_args.", "region.")
-    return {key: value for key, value in flatten(config.model_dump()).items() if key.startswith(keys)}
+def _unusual(peft: Mapping[str, Any]) -> str | None:
+    if peft["peft_type"] != "LORA":
+        return "another peft_type"
+    if (beginning := peft.get("init_lora_weights")) not in _PLAIN_BEGINNINGS:
+        return f"init_lora_weights={beginning}"
+    return next((key for key in _NOT_PLAIN if peft.get(key)), None)
+
+
+def _chat_template(adapter: str) -> str | None:
+    if path := model_file(adapter, CHAT_TEMPLATE):
+        return path.read_text(encoding="utf-8")
+    path = model_file(adapter, "tokenizer_config.json")
+    template = json.loads(path.read_bytes()).get("chat_template") if path else None
+    return template if isinstance(template, str) else None

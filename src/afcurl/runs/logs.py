@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.core.errors import AfcurlError
-from afcurl.core.files import whole_lines
+from afcurl.core.files import whole_lines, write_whole
 
 _NAMES = ("metrics", "rollouts", "validation")
 _STEP = re.compile(rb'\{"step": ?(\d+)')
@@ -28,6 +28,9 @@ class Logs:
                 yield from map(json.loads, whole_lines(path))
             except ValueError as error:
                 raise AfcurlError(f"{path} is damaged: a line of it is not JSON.") from error
+
+    def replace(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
+        write_whole(self._paths[name], "".join(json.dumps(record, allow_nan=False) + "\n" for record in records))
 
     def sync(self) -> None:
         """Before a checkpoint, which must not outlive the lines that lead to it."""

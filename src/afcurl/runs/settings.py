@@ -8,7 +8,8 @@ from typing import Any
 
 from afcurl.core.config import Config, override
 from afcurl.core.config.loading import flatten
-from afcurl.core.lent import is_lent_name, term_name
+from afcurl.core.config.values import is_python_object, term_name
+from afcurl.core.files import without_folder
 
 PLANNED_FROM = ("runtime.device", "runtime.memory_gb", "runtime.slots", "runtime.micro_batch_tokens")
 _FUNCTIONS = ("grader.function", "region.function")
@@ -51,7 +52,7 @@ def without_folders(config: Config) -> Config:
     def shortened(_: str, name: str) -> str:
         if "://" in name:  # a teacher's address, with its model's name after a #
             return PurePosixPath(name.partition("#")[2]).name or "behind a server"
-        return Path(name).name if Path(name).is_absolute() else name
+        return without_folder(name)
 
     return _with_paths(config, shortened)
 
@@ -82,14 +83,14 @@ def moved_with(run: Path, config: Config, ways: Mapping[str, str]) -> Config:
 
 def is_gone(key: str, value: Any) -> bool:
     """Whether the setting names a model or a function's file that is no longer there."""
-    name = str(value).rpartition(":")[0] if key in _FUNCTIONS else str(value) * (key in _FOLDERS)
-    return Path(name).is_absolute() and not Path(name).exists()
+    name = str(value).rpartition(":")[0] if key in _FUNCTIONS else str(value)
+    return key in BINDING_PATHS and Path(name).is_absolute() and not Path(name).exists()
 
 
 def _with_paths(config: Config, change: Callable[[str, str], str]) -> Config:
     def changed(key: str, name: str) -> str:
         file, colon, function = name.rpartition(":") if key.endswith(".function") else (name, "", "")
-        return name if is_lent_name(name) else (file and change(key, file)) + colon + function
+        return name if is_python_object(name) else (file and change(key, file)) + colon + function
 
     flat = flatten(config.model_dump())
     single = {key: changed(key, flat[key]) for key in ("dev", *BINDING_PATHS)}

@@ -1,29 +1,28 @@
 """Putting the loop's parts together, and running it."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict
 
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Optimizer
 from afcurl.core.distributed import Group
 from afcurl.core.errors import AfcurlError
-from afcurl.core.packing import only
-from afcurl.core.types import Problem, tools_of
+from afcurl.core.types import Plan, Problem
+from afcurl.grading.judge import Judge
 from afcurl.grading.rewards import Rewards
-from afcurl.grading.task import Task
-from afcurl.policy.chat import Chat
-from afcurl.problems.splits import Splits
+from afcurl.policy.trainable import check_trainable
 from afcurl.progress import Progress
-from afcurl.results.classical import keep_for_classical
-from afcurl.results.validation import validations_of
+from afcurl.results.classical import keep_answers_on_dev
 from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.opening import open_chat, open_model
 from afcurl.runs.checkpoints import Checkpoint
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.initial import read_initial
+from afcurl.tasks.kind import MainScore
+from afcurl.tasks.splits import Splits
 from afcurl.trainer.loggers.callbacks import Callback, Callbacks
 from afcurl.trainer.loggers.logger import Logger, Loggers
 from afcurl.trainer.loggers.progress import TRAINING, ProgressLogger
@@ -31,20 +30,19 @@ from afcurl.trainer.loggers.tensorboard import TensorBoard
 from afcurl.trainer.loggers.weights_and_biases import WeightsAndBiases
 from afcurl.trainer.loop import Trainer
 from afcurl.trainer.saving import saving
+from afcurl.trainer.setup import Setup
 from afcurl.trainer.stages.reward.stage import RewardStage
 from afcurl.trainer.stages.stage import Stage
 from afcurl.trainer.stages.teach import TeachStage, taught_tokens
-from afcurl.trainer.stopping import Mark
 from afcurl.trainer.update import Updater
 
 log = logging.getLogger(__name__)
 
 
 def run_steps(
-    config: Config,
-    task: Task,
+    setup: Setup,
+    judge: Judge,
     rewards: Rewards,
-    splits: Splits,
     run: RunFolder | None,
     resumed: Checkpoint | None,
     validate_first: bool,
@@ -53,57 +51,66 @@ def run_steps(
     callbacks: Sequence[Callback],
 ) -> None:
     """Only the process that leads has the `run` and its checkpoint."""
-    chat = open_chat(config)
-    problems, longest = _short_enough(splits.train, chat, config.prompt.max_tokens)
-    sequences, plan = max(config.batch_size * config.reward.samples, len(splits.dev)), run.plan(config) if run else None
+    config, kind, chat = setup.config, setup.task.kind, open_chat(setup.config.for_model)
+    lengths = dict(zip(map(id, setup.splits.train), chat.prompt_lengths(setup.splits.train), strict=True))
+    most = config.prompt.max_tokens
+    splits = setup.splits.without(lambda one: lengths[id(one)] > most, f"are over prompt.max_tokens ({most})")
     files = group.files_from_leader(resumed.files if resumed else {})
-    sampler = open_model(
-        config, task, chat, sequences=sequences, prompt_tokens=longest, trains=True, adapter=files, stored_plan=plan
+    model = open_model(
+        config.for_model,
+        chat,
+        sequences=max(config.batch_size * config.reward.samples, len(splits.dev)),
+        prompt_tokens=max(lengths[id(problem)] for problem in splits.train),
+        trains=True,
+        adapter=files,
+        stored_plan=run.plan(config) if run else None,
     )
+    sampler = LocalSampler(model, judge, config.sampling)
+    splits = splits.without(lambda one: not sampler.has_room(lengths[id(one)]), "are longer than the model can read")
+    if run:
+        log.info("Data: %s", splits.in_words())
+    if lost := kind.unteachable(splits.train, setup.splits.train):
+        raise AfcurlError(
+            f"Every row of {lost} is too long, so the model could never give it. Raise prompt.max_tokens."
+        )
     if config.init and not files:
-        sampler.model.policy.adapter.start_from(group.files_from_leader(read_initial(config.init).files if run else {}))
-    lessons = _teachable(splits.lessons, sampler, config) if config.teach.shows_solutions else problems
-    stages = make_stages(config, sampler, lessons, problems, group, rewards)
-    updater = make_updater(sampler.model, config.optimizer)
+        model.policy.adapter.start_from(group.files_from_leader(read_initial(config.init).files if run else {}))
+    if not files:
+        check_trainable(model.policy)
+    stages = make_stages(setup, sampler, splits, group, rewards)
+    updater = make_updater(model, config.optimizer)
 
     first_state = {name: value for stage in stages for name, value in stage.first_state.items()}
     start = resumed or Checkpoint(0, first_state, updater.files())
     step, state = group.from_leader([start.step, start.state])
-    state = first_state | state
     updater.load(files or group.files_from_leader(start.files))
     if run:
-        counts = Counter(problem.answer for problem in problems) if splits.labels else {}
-        run.begin(config, splits.fingerprint, splits.labels, counts, sampler.model.plan, tools_of(problems))
+        _begin(run, setup, splits, model.plan)
         if config.init and not resumed:
             run.keep_initial(start.files)
-        if splits.labels:
-            keep_for_classical(run, problems, splits.dev)
-    marks = [Mark(*mark) for mark in group.from_leader(run and [*map(Mark.of, validations_of(run))])]
-    in_use = LocalSampler(sampler.model, task, config.sampling.in_use())
+    validated = group.from_leader([(own, asdict(score)) for own, score in run.scores().items()] if run else None)
+    scores = {own: MainScore(**score) for own, score in validated}
+    in_use = LocalSampler(model, judge, config.sampling.in_use())
 
     with (
         closing(make_logger(config, run, step, progress, callbacks)) as logger,
-        saving(run, config, sampler.model, updater, start) as saver,
+        saving(run, config, model, updater, start) as saver,
     ):
-        trainer = Trainer(config, in_use, stages, updater, splits.dev, marks, saver, logger, group, progress, rewards)
+        trainer = Trainer(
+            config, in_use, stages, updater, splits.dev, kind, scores, saver, logger, group, progress, rewards
+        )
         if validate_first:
             trainer.validate(step)
         progress.begin(TRAINING, config.steps, min(step, config.steps))
-        trainer.take_steps(step, state)
+        trainer.take_steps(step, first_state | state)
 
 
-def make_stages(
-    config: Config,
-    sampler: LocalSampler,
-    lessons: Sequence[Problem],
-    problems: Sequence[Problem],
-    group: Group,
-    rewards: Rewards,
-) -> list[Stage]:
-    taught = config.taught_steps
+def make_stages(setup: Setup, sampler: LocalSampler, splits: Splits, group: Group, rewards: Rewards) -> list[Stage]:
+    config, taught = setup.config, setup.config.taught_steps
+    lessons = _teachable(splits.lessons, sampler, config) if config.teach.shows_solutions else splits.train
     return [
-        TeachStage(range(1, taught + 1), sampler, lessons, config, group),
-        RewardStage(range(taught + 1, config.steps + 1), sampler, problems, config, group, rewards),
+        TeachStage(range(1, taught + 1), sampler, lessons, config, setup.task.kind, setup.decay_steps, group),
+        RewardStage(range(taught + 1, config.steps + 1), sampler, splits.train, config, group, rewards),
     ]
 
 
@@ -115,22 +122,31 @@ def make_logger(
         loggers.append(TensorBoard(run.path / "tensorboard", resumed_after))
     if run and config.log.wandb:
         loggers.append(WeightsAndBiases(run.path, config))
-    return Loggers([*loggers, ProgressLogger(progress), *[Callbacks(callbacks)] * bool(run and callbacks)])
+    loggers.append(ProgressLogger(progress))
+    if run and callbacks:
+        loggers.append(Callbacks(callbacks))
+    return Loggers(loggers)
 
 
 def make_updater(model: LoadedModel, settings: Optimizer) -> Updater:
     return Updater(model.policy, micro_batch_tokens=model.plan.micro_batch_tokens, **settings.model_dump())
 
 
-def _short_enough(problems: Sequence[Problem], chat: Chat, most: int) -> tuple[Sequence[Problem], int]:
-    """With the tokens of the longest."""
-    lengths = chat.prompt_lengths(problems)
-    kept = only(problems, (length <= most for length in lengths))
-    if not kept:
-        raise AfcurlError(f"Every training prompt is over prompt.max_tokens ({most}). Raise it.")
-    if skipped := len(problems) - len(kept):
-        log.warning("Skipped %d of %d training prompts: over prompt.max_tokens (%d).", skipped, len(problems), most)
-    return kept, max(length for length in lengths if length <= most)
+def _begin(run: RunFolder, setup: Setup, splits: Splits, plan: Plan) -> None:
+    facts = {
+        "recipe": setup.recipe,
+        "data": setup.splits.fingerprint,
+        "rows": splits.account(),
+        "decay_steps": setup.decay_steps,
+        "plan": asdict(plan),
+    }
+    run.begin(setup.config, setup.task, setup.given, facts)
+    run.keep_rows("training", splits.train)
+    run.keep_rows("dev", splits.dev)
+    if setup.parent:
+        run.keep_rows("init/training", setup.parent.train)
+        run.keep_rows("init/dev", setup.parent.dev)
+    keep_answers_on_dev(run, setup.task.kind, splits.dev)
 
 
 def _teachable(lessons: Sequence[Problem], sampler: LocalSampler, config: Config) -> Sequence[Problem]:
@@ -142,7 +158,7 @@ def _teachable(lessons: Sequence[Problem], sampler: LocalSampler, config: Config
         room = sampler.model.room(len(prompt), config.sampling.max_new_tokens)
         return len(prompt) <= config.prompt.max_tokens and len(reply) <= room
 
-    kept = only(lessons, map(fits, lessons))
+    kept = list(filter(fits, lessons))
     limits = f"--max-new-tokens ({config.sampling.max_new_tokens}), or its prompt over prompt.max_tokens"
     if not kept:
         raise AfcurlError(f"Every worked solution is over {limits}. Raise that, or set teach.enabled=false.")

@@ -5,20 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from time import perf_counter
 
+from afcurl.core.attempts import Attempt
 from afcurl.core.config import Config
 from afcurl.core.distributed import Group
-from afcurl.core.types import Problem, derive_seed, labels_of
+from afcurl.core.types import Problem, derive_seed
 from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
-from afcurl.results.attempts import Attempt, with_rewards
 from afcurl.results.scores import summarise
+from afcurl.results.stopping import has_stalled
 from afcurl.results.validation import Validation
 from afcurl.rollout.attempts import Assignment, attempts_in_order
 from afcurl.rollout.local import LocalSampler
+from afcurl.tasks.kind import Kind, MainScore
 from afcurl.trainer.loggers.logger import Logger
 from afcurl.trainer.saving import Saver
 from afcurl.trainer.stages.stage import Stage
-from afcurl.trainer.stopping import Mark, has_stalled
 from afcurl.trainer.update import Updater, gradient_within_memory
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,8 @@ class Trainer:
     stages: Sequence[Stage]
     updater: Updater
     dev: Sequence[Problem]
-    marks: list[Mark]  # of the validations so far
+    kind: Kind
+    scores: dict[int, MainScore]  # of the validations so far, by step
     saver: Saver
     logger: Logger
     group: Group
@@ -40,7 +42,7 @@ class Trainer:
 
     def take_steps(self, after: int, state: Mapping[str, float]) -> None:
         for step in range(after + 1, self.config.steps + 1):
-            if has_stalled(self.marks, self.config.validation):
+            if has_stalled(self.scores, self.config.validation):
                 log.info(
                     "Validation has stopped improving, so the run ends at step %d. A larger --steps goes on.", step - 1
                 )
@@ -65,7 +67,7 @@ class Trainer:
                 metrics = {"step": step, "stage": stage.name, **collected.metrics, **update.metrics()}
                 metrics["seconds"] = perf_counter() - started
                 self.saver.add_step(metrics, collected.rollouts, state)
-                self.logger.step(metrics)
+            self.logger.step(metrics)  # A callback may hang, so a signal must get through.
             if self.dev and self.config.validates_at(step):
                 self.validate(step)
 
@@ -75,17 +77,17 @@ class Trainer:
             attempts = attempts_in_order(self.sampler, work, self.progress, self.group)
         if self.rewards:  # by one process, so that all agree even if a function draws at random
             pairs = zip(attempts, self.dev, strict=True) if self.group.leads else ()
-            scored = self.group.from_leader([asdict(with_rewards(*pair, self.rewards)) for pair in pairs])
+            scored = self.group.from_leader([asdict(self.rewards.scored(*pair)) for pair in pairs])
             attempts = [Attempt(**fields) for fields in scored]
-        scores = summarise(attempts, 1, self.sampler.sampling.max_new_tokens, labels_of(self.dev))
+        scores = summarise(attempts, 1, self.sampler.sampling.max_new_tokens, self.kind)
         validation = Validation(step, scores, attempts, next((s.name for s in self.stages if step in s.steps), None))
-        self.marks.append(Mark.of(validation))
+        self.scores[step] = scores.score
         with self.saver.uninterrupted():
             self.saver.add_validation(validation)
-            self.logger.validation(validation)
+        self.logger.validation(validation)
 
     def _stop_at(self, step: int) -> None:
         """Validated, or an earlier step would be shipped however much better this one is."""
-        if self.dev and not any(mark.step == step for mark in self.marks):
+        if self.dev and step not in self.scores:
             self.validate(step)
         log.info("A callback stopped the run after step %d. The same call resumes it.", step)

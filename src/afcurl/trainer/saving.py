@@ -86,7 +86,7 @@ class _FolderSaver(Saver):
 
     def add_validation(self, validation: Validation) -> None:
         self._run.logs.append("validation", [validation.record()])
-        if self._run.best_step() == self.step:
+        if self._run.best_step([*self._run.checkpoints.steps(), self.step]) == self.step:
             self.save()
 
     def save(self) -> None:

@@ -13,10 +13,9 @@ from afcurl.core.config import Config, override
 from afcurl.core.distributed import Group
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import write_whole
-from afcurl.core.packing import held
 from afcurl.core.types import Problem, derive_seed
-from afcurl.grading.task import Task, system_prompt
-from afcurl.problems.replies import lessons_from
+from afcurl.grading.judge import system_prompt
+from afcurl.problems.replies import solutions_from
 from afcurl.progress import Progress
 from afcurl.rollout.endpoint import Endpoint, is_address
 from afcurl.rollout.remote import RemoteTeacher
@@ -24,6 +23,7 @@ from afcurl.rollout.sampler import Sampler
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import with_absolute_paths
 from afcurl.runs.teacher_log import TeacherLog, Written, writing
+from afcurl.tasks.task import Task, judge_for
 
 log = logging.getLogger(__name__)
 
@@ -36,17 +36,16 @@ class Try(NamedTuple):
 
 
 def with_solutions(
-    config: Config, problems: Sequence[Problem], run: RunFolder, progress: Progress, group: Group
+    config: Config, task: Task, problems: Sequence[Problem], run: RunFolder, progress: Progress, group: Group
 ) -> Sequence[Problem]:
     """A run that has begun asks nothing more, and takes them from its log."""
-    task, (asked, written) = Task(config), _written(config, problems, run, progress, group)
+    judge = judge_for(task.kind, config.for_judge)
+    asked, written = _written(config, problems, run, progress, group)
     replies = {
         one: [reply.completion.strip() for reply in written.get(one.asked, ()) if reply.finished] for one in asked
     }
-    solutions = {
-        (one.asked, one.answer): f"{task.region.opening_after('', lesson.solution)}{lesson.answer}{task.region.closing}"
-        for one, lesson in lessons_from(replies, task, config.teacher.keep).items()
-    }
+    written_out = solutions_from(replies, judge, config.teacher.keep, config.teach.thoughts)
+    solutions = {(one.asked, one.answer): solution for one, solution in written_out.items()}
     if not asked:
         log.warning("Every training row has a worked solution already, so the teacher is not asked.")
     elif not solutions:
@@ -56,7 +55,7 @@ def with_solutions(
             f"The teacher solved none of {len(asked):,} rows with {kept}, and {cut:,} of its replies were cut off. "
             f"Read {run.teacher_log}. Then raise teacher.max_new_tokens, change teacher.system, or name another."
         )
-    solved = held(replace(one, solution=one.solution or solutions.get((one.asked, one.answer), "")) for one in problems)
+    solved = [replace(one, solution=one.solution or solutions.get((one.asked, one.answer), "")) for one in problems]
     if asked and group.leads and not run.exists:
         with writing(run.solutions):
             write_whole(run.solutions, "".join(_lines(solved)))
@@ -106,22 +105,23 @@ def _written(
 
 
 def _settings_of_teacher(config: Config) -> Config:
-    """The template's arguments and the adapter are the student's own."""
+    """The template and the adapter are the student's own."""
     own = config.teacher
-    prompt = config.prompt.model_copy(update={"system": own.system, "template_args": {}})
+    prompt = config.prompt.model_copy(update={"system": own.system, "template_args": {}, "template": ""})
     changes = {"model": own.model, "sampling.max_new_tokens": own.max_new_tokens, "sampling.greedy": True}
     return override(config.model_copy(update={"prompt": prompt}), changes)
 
 
 def _signature(teacher: Config) -> str:
-    return f"{derive_seed(teacher.model, system_prompt(teacher), teacher.sampling.max_new_tokens):x}"
+    system = system_prompt(teacher.prompt.system, teacher.region)
+    return f"{derive_seed(teacher.model, system, teacher.sampling.max_new_tokens):x}"
 
 
 def _replies(student: Config, teacher: Config, tries: Sequence[Try], group: Group) -> Iterator[Written]:
     """Those of every process. The teacher is freed when they end."""
     from afcurl.rollout.opening import open_chat
 
-    open_chat(student)  # a mistake in its name shows now, and not after the writing
+    open_chat(student.for_model)  # a mistake in its name shows now, and not after the writing
     blind = [Try(Problem(p.prompt, origin=p.origin, system=p.system, tools=p.tools), draw) for p, draw in tries]
     sampler = _opened(teacher, [one.problem for one in blind])
     size = sum(group.gather(sampler.round_size))
@@ -139,14 +139,15 @@ def _replies(student: Config, teacher: Config, tries: Sequence[Try], group: Grou
 
 
 def _opened(teacher: Config, problems: Sequence[Problem]) -> Sampler:
+    judge = judge_for(None, teacher.for_judge)
     if is_address(teacher.model):
-        return RemoteTeacher(Endpoint(teacher.model, teacher.runtime), Task(teacher), teacher.sampling, {})
+        return RemoteTeacher(Endpoint(teacher.model, teacher.runtime), judge, teacher.sampling, {})
+    from afcurl.rollout.local import LocalSampler
     from afcurl.rollout.opening import open_chat, open_model
 
-    chat = open_chat(teacher)
-    return open_model(
-        teacher, Task(teacher), chat, sequences=len(problems), prompt_tokens=chat.longest_prompt(problems)
-    )
+    chat = open_chat(teacher.for_model)
+    model = open_model(teacher.for_model, chat, sequences=len(problems), prompt_tokens=chat.longest_prompt(problems))
+    return LocalSampler(model, judge, teacher.sampling)
 
 
 def _lines(problems: Sequence[Problem]) -> Iterator[str]:

@@ -14,15 +14,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from afcurl.core.config.schema import Config
+from afcurl.core.config.values import term_name
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.files import Names, as_names, read_text
-from afcurl.core.lent import term_name
 
 _RECIPES = files("afcurl.core.config") / "recipes"
 _FREE_TABLE = "prompt.template_args."  # its keys belong to the model's template
 _OPTION_KEYS = {"max_new_tokens": "sampling.max_new_tokens", "target": "columns.target", "teacher": "teacher.model"}
 _LISTS_OF_WORDS = (  # which need no brackets
-    *("columns.use", "columns.drop", "columns.names", "grader.choices"),
+    *("columns.use", "columns.drop", "columns.keep", "columns.names", "grader.choices"),
     *("lora.targets", "reward.function", "reward.weights"),
 )
 _MAX_BYTES, _MAX_DEPTH = 1_000_000, 8
@@ -49,20 +49,9 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 _DEFAULTS = flatten(Config().model_dump())
 
 
-def load_config(
-    source: str | PathLike[str] = "default", settings: Mapping[str, Any] | None = None, run_format: int | None = None
-) -> Config:
-    """`source` is a recipe's name or a TOML file. `settings` holds dotted keys, which win.
-
-    With `run_format`, recipes are as they were when runs of that format were begun.
-    """
-    return _validate(dict(ChainMap(_checked(settings or {}), *_chain(fspath(source), run_format).values())))
-
-
-def chosen_keys(source: str | PathLike[str], settings: Mapping[str, Any]) -> set[str]:
-    """Those that the user or a special recipe has set, which are never suited to the data."""
-    tables = (table for name, table in _chain(fspath(source), None).items() if name not in ("default", "paper"))
-    return set(flatten(settings)).union(*tables)
+def load_config(source: str | PathLike[str] = "default", settings: Mapping[str, Any] | None = None) -> Config:
+    """`source` is a recipe's name or a TOML file. `settings` holds dotted keys, which win."""
+    return _validate(dict(ChainMap(_checked(settings or {}), *recipe_tables(fspath(source)).values())))
 
 
 def override(config: Config, settings: Mapping[str, Any]) -> Config:
@@ -77,9 +66,9 @@ def _terms(functions: str | Iterable[Any]) -> list[str]:
     return [term_name(str(name)) for name in ([functions] if isinstance(functions, str) else functions)]
 
 
-def suggest(config: Config, values: Mapping[str, Any], chosen: Collection[str]) -> Config:
-    """Those of `values` whose keys are not `chosen`."""
-    return override(config, {key: value for key, value in values.items() if key not in chosen})
+def with_defaults(config: Config, defaults: Mapping[str, Any], typed: Collection[str]) -> Config:
+    """Apply the defaults whose keys the user has not typed."""
+    return override(config, {key: value for key, value in defaults.items() if key not in typed})
 
 
 def override_for_use(config: Config, settings: Mapping[str, Any], k: int = 1) -> Config:
@@ -115,20 +104,21 @@ def parse_setting(text: str) -> tuple[str, Any]:
     return key, raw
 
 
-def _recipes() -> list[str]:
+def recipe_names() -> list[str]:
     return sorted(entry.name.removesuffix(".toml") for entry in _RECIPES.iterdir() if entry.name.endswith(".toml"))
 
 
-def _chain(source: str, run_format: int | None) -> dict[str, dict[str, Any]]:
-    """The settings of `source`, and then those of each recipe that it extends, by name."""
-    is_recipe = source in _recipes()
+def recipe_tables(source: str) -> dict[str, dict[str, Any]]:
+    """Return the settings of `source`, and then those of each recipe that it extends, by name."""
+    names = recipe_names()
+    is_recipe = source in names
     if not is_recipe and not Path(source).is_file():
         raise AfcurlError(
-            f"'{source}' is neither a file nor a recipe ({', '.join(_recipes())}).{did_you_mean(source, _recipes())}"
+            f"'{source}' is neither a file nor a recipe ({', '.join(names)}).{did_you_mean(source, names)}"
         )
     if not is_recipe and Path(source).stat().st_size > _MAX_BYTES:
         raise AfcurlError(f"{source} is over 1 MB, too large for a recipe. Name data with --data.")
-    text = _recipe_text(source, run_format) if is_recipe else read_text(Path(source))
+    text = (_RECIPES / f"{source}.toml").read_text(encoding="utf-8") if is_recipe else read_text(Path(source))
     try:
         table = flatten(tomllib.loads(text))
     except ValueError as error:
@@ -140,14 +130,9 @@ def _chain(source: str, run_format: int | None) -> dict[str, dict[str, Any]]:
     parent = table.pop("extends", None if is_recipe else "default")
     if parent is None:
         return {source: _checked(table)}
-    if (parent := str(parent).strip().lower()) not in _recipes():
-        raise AfcurlError(f"{source} extends '{parent}', but the recipes are {', '.join(_recipes())}.")
-    return {source: _checked(table), **_chain(parent, run_format)}
-
-
-def _recipe_text(name: str, run_format: int | None) -> str:
-    earlier = _RECIPES / f"format-{run_format}" / f"{name}.toml"
-    return (earlier if earlier.is_file() else _RECIPES / f"{name}.toml").read_text(encoding="utf-8")
+    if (parent := str(parent).strip().lower()) not in recipe_names():
+        raise AfcurlError(f"{source} extends '{parent}', but the recipes are {', '.join(recipe_names())}.")
+    return {source: _checked(table), **recipe_tables(parent)}
 
 
 def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 The defaults are the paper's, so a stored run that lacks a newer key is unchanged.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -54,9 +54,8 @@ class Teach(Section):
     )
     steps: Count = _setting(0, "The first steps teach, and the rest reward. 0 is all on labels, and suits solutions.")
     lr: Weight = _setting(0.0, "The highest learning rate in teaching. 0 takes optimizer.lr.")
-    warmup_steps: Count = _setting(10, "Steps over which that rate is reached.")
-    decay_steps: Count = _setting(0, "The step by which it has fallen to a tenth. With 0, it stays.")
-    balanced: bool = _setting(True, "Teach every label equally often, however rare it is.")
+    warmup_steps: Count = _setting(10, "Steps over which that rate is reached. It then falls to a tenth.")
+    balanced: bool = _setting(True, "Teach every label equally often, unless it has very few rows.")
     thoughts: bool = _setting(False, "Teach each solution whole, with its thought, as in distilling a model.")
 
     @property
@@ -65,7 +64,7 @@ class Teach(Section):
         return self.enabled and self.what == "solutions"
 
     @property
-    def shows_labels(self) -> bool:
+    def shows_golds(self) -> bool:
         return self.enabled and not self.shows_solutions
 
 
@@ -168,7 +167,8 @@ class Prompt(Section):
         r"in the format \boxed{}. Do NOT show any reasoning steps.",
         "The instruction before every question. {marker} stands for the format of a marked answer.",
     )
-    max_tokens: Positive = _setting(384, "Training skips longer prompts.")
+    max_tokens: Count = _setting(384, "Training leaves out longer prompts. 0 fits it to the data, up to 4,096.")
+    template: str = _setting("", "A chat template in Jinja, in place of the model's own.")
     template_args: dict[str, bool | int | float | str] = _setting(
         {}, "Arguments of the chat template, each set as prompt.template_args.NAME, such as enable_thinking."
     )
@@ -204,6 +204,7 @@ class Columns(Section):
     target: Text = _setting("", "A table's column to predict. The question is written from the other columns.")
     use: Texts = _setting((), "With target, the only columns of the question.")
     drop: Texts = _setting((), "With target, columns to leave out of the question.")
+    keep: Texts = _setting((), "With target, columns to keep although they seem to give it away.")
     names: Texts = _setting((), "Words for the labels 0, 1, 2 and so on, such as [ok, failure].")
     sheet: Text = _setting("", "The sheet of a workbook that has problems on several.")
     decimal: Literal["", ".", ","] = _setting(
@@ -215,13 +216,6 @@ class Columns(Section):
     option_by: Annotated[Literal["auto", "letter", "text", "index0", "index1"], FOLDED] = _setting(
         "auto", "How a gold names its option: by letter, by text, or by a number from 0 (index0) or from 1 (index1)."
     )
-    rules: Annotated[Whole, Field(ge=1, le=2)] = _setting(
-        2, "1 reads files as a run of format 1 did, without their options and system turns. Such a run keeps it."
-    )
-
-    @property
-    def reads_all(self) -> bool:
-        return self.rules > 1
 
 
 class Region(Section):
@@ -252,9 +246,6 @@ class Grading(Section):
         "auto", "How an answer is judged: auto, math, choice, exact, number, json or function."
     )
     choices: Texts = _setting((), "The labels. Empty finds them in the golds.")
-    find_labels: Annotated[Literal["words", "any"], FOLDED] = _setting(
-        "words", "Which recurring golds are labels: up to 20 words, or any, which is up to 1,000 and numbers too."
-    )
     relative_tolerance: Weight = _setting(1e-6, "For the kind number, the error allowed as a share of the gold.")
     absolute_tolerance: Weight = _setting(0.0, "For the kind number, the error allowed outright.")
     function: Text = _setting("", "FILE.py:NAME of your own grader.")
@@ -299,16 +290,46 @@ class Reward(Section):
         return bool(self.function) and not self.with_gold
 
 
+class ReadingSettings(NamedTuple):
+    """What decides how a file becomes problems."""
+
+    columns: Columns
+    grader: Grading
+    reward: Reward
+
+
+class JudgeSettings(NamedTuple):
+    """What decides how a model is asked for its answer, and how that is found and graded."""
+
+    system: str
+    region: Region
+    grader: Grading
+
+
+class ModelSettings(NamedTuple):
+    """What decides how a model is opened, and how much memory it needs."""
+
+    model: str
+    prompt: Prompt
+    region: Region
+    sampling: Sampling
+    lora: Lora
+    runtime: Runtime
+    seed: int
+    batch_size: int
+
+
 class Config(Section):
     model: Annotated[Text, Field(min_length=1)] = _setting(
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B", "The base model: a hub id or a folder."
     )
     init: Text = _setting("", "A run or a LoRA adapter to start from, which is then the base that is compared with.")
+    replay: bool = _setting(True, "With init, also train and validate on the rows of that run.")
     data: Annotated[Texts, Field(min_length=1)] = _setting(
         ("gsm8k:train", "math:train"), "What to train on: files, benchmarks, hub ids or built-in tasks."
     )
     dev: Text = _setting("", "The problems to validate on. Empty holds some out of data.")
-    test: Texts = _setting((), "Test sets, which are checked for problems that training shares.")
+    test: Texts = _setting((), "Test sets. Training leaves out the problems that it shares with them.")
     steps: Positive = _setting(600, "Optimiser steps in the run, of both stages.")
     batch_size: Positive = _setting(1, "Problems in a step.")
     seed: Whole = _setting(42, "Decides every random draw.")
@@ -337,6 +358,18 @@ class Config(Section):
     guide: Guide = Guide()
     reward: Reward = Reward()
     log: Log = Log()
+
+    @property
+    def for_reading(self) -> ReadingSettings:
+        return ReadingSettings(self.columns, self.grader, self.reward)
+
+    @property
+    def for_judge(self) -> JudgeSettings:
+        return JudgeSettings(self.prompt.system, self.region, self.grader)
+
+    @property
+    def for_model(self) -> ModelSettings:
+        return ModelSettings(*(getattr(self, name) for name in ModelSettings._fields))
 
     def is_due(self, step: int, every: int) -> bool:
         return step == self.steps or (every > 0 and step % every == 0)

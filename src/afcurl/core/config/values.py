@@ -55,6 +55,16 @@ def as_json_schema(given: str) -> str:
     return json.dumps(schema, ensure_ascii=False)
 
 
+def is_python_object(name: str) -> bool:
+    """Settings are text, so rows and functions from Python stand in them as names such as <data>."""
+    return name.startswith("<") and name.endswith(">")
+
+
+def term_name(function: str) -> str:
+    """Return the name of a reward function, which the settings hold as <NAME> or FILE.py:NAME."""
+    return function[1:-1] if is_python_object(function) else function.rpartition(":")[2]
+
+
 def known_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise ValueError("it must be auto, cpu, mps, cuda or cuda:N")

@@ -4,8 +4,8 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import NamedTuple
 
-from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
 from afcurl.problems.formats.rows import Row
 
@@ -19,37 +19,48 @@ _REMEDY = "Say which mark this file uses, with --set columns.decimal=, or --set 
 _ROWS_WARNED_OF = 10_000
 
 
-def are_commas(table: Iterable[Row], used: Sequence[str], separator: str, columns: Columns) -> bool:
-    """Spreadsheets leave the comma as a separator where it is the decimal mark, but people do so elsewhere too."""
-    if columns.decimal:
-        return columns.decimal == ","
-    if separator == "," or not (separator == ";" or columns.reads_all):
-        _, commas, points = _evidence(islice(table, _ROWS_WARNED_OF), used, True)
-        if commas and not points:
-            log.warning("%s is read as a list, and not as a number. %s", commas, _REMEDY)
-        return False
-    doubt, commas, points = _evidence(table, used, columns.reads_all)
-    if doubt and bool(commas) == points:
-        raise AfcurlError(f"{doubt} may or may not be a decimal mark. {_REMEDY}")
-    return bool(commas)
+class _Evidence(NamedTuple):
+    doubt: str  # the first comma that may be a decimal mark
+    comma: str  # the first comma that cannot group thousands
+    against_commas: bool
+    has_point: bool
+
+
+def decimal_mark(rows: Iterable[Row], used: Sequence[str], separator: str, in_training: str) -> str:
+    """Return the file's mark, or nothing if it has none. Where its numbers leave doubt, training's mark holds."""
+    found = _evidence(islice(rows, _ROWS_WARNED_OF) if separator == "," else rows, used)
+    if in_training == "," and not found.against_commas:
+        return ","
+    if found.comma and not found.against_commas:
+        # Spreadsheets give up the comma as a separator where it is the decimal mark.
+        if separator != ",":
+            return ","
+        log.warning("%s is read as a list, and not as a number. %s", found.comma, _REMEDY)
+    is_settled = not found.comma and (found.against_commas or in_training)
+    if found.doubt and separator != "," and not is_settled:
+        raise AfcurlError(f"{found.doubt} may or may not be a decimal mark. {_REMEDY}")
+    return "." if found.has_point or found.against_commas else ""
 
 
 def with_points(row: Row, used: Sequence[str]) -> Row:
-    return row._replace(values={**row.values, **{name: _with_point(row.values[name]) for name in used}})
+    changed = {name: _with_point(row.values[name]) for name in used if name in row.values}
+    return row._replace(values={**row.values, **changed})
 
 
-def _evidence(table: Iterable[Row], used: Sequence[str], minds_lists: bool) -> tuple[str, str, bool]:
-    """The first comma that may be a decimal mark, the first that cannot group thousands, and any sign against both."""
-    doubt, commas, points = "", "", False
-    for row in table:
+def _evidence(rows: Iterable[Row], used: Sequence[str]) -> _Evidence:
+    doubt = comma = ""
+    against_commas = has_point = False
+    for row in rows:
         for name in used:
-            cell = (row.values[name] or "").strip()
+            cell = (row.values.get(name) or "").strip()
             if "," in cell and _COMMA_DECIMAL.fullmatch(cell):
                 doubt = doubt or f"{row.origin}: the comma in {cell}"
-                commas = commas or ("" if _EITHER.fullmatch(cell) else f"{row.origin}: {cell}")
-            elif not points and not _EITHER.fullmatch(cell):
-                points = bool(_POINT_DECIMAL.fullmatch(cell) or (minds_lists and _LIST.fullmatch(cell)))
-    return doubt, commas, points
+                comma = comma or ("" if _EITHER.fullmatch(cell) else f"{row.origin}: {cell}")
+            elif _EITHER.fullmatch(cell):
+                has_point = True
+            elif not against_commas:
+                against_commas = bool(_POINT_DECIMAL.fullmatch(cell) or _LIST.fullmatch(cell))
+    return _Evidence(doubt, comma, against_commas, has_point)
 
 
 def _with_point(cell: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
-from afcurl.problems.formats import decimals, rows
+from afcurl.problems.formats import rows
 from afcurl.problems.formats.rows import Reread, Row, Wanted
 from afcurl.problems.formats.text import text_lines
 
@@ -33,14 +34,13 @@ def read_delimited(path: Path, wanted: Wanted, columns: Columns) -> Iterable[Row
             first, header = [(str(path), numbers)], 0
             rows.warn_of_no_header(path)
 
-    def grid() -> Iterator[Row]:
-        lines = islice(_lines(path, columns.encoding, separator), header, None)
-        return rows.under_header(chain(first, lines) if first else _with_row_names(lines), wanted, columns)
+    width = len(first[0][1] if first else heads[separator][header]) if heads[separator] else 0
 
-    used = next((wanted(list(row.values)) for row in grid()), ())
-    if decimals.are_commas(Reread(grid), used, separator, columns):
-        return Reread(lambda: (decimals.with_points(row, used) for row in grid()))
-    return Reread(grid)
+    def grid() -> Iterator[Row]:
+        lines = islice(_lines(path, columns.encoding, separator, width), header, None)
+        return rows.under_header(chain(first, lines) if first else _with_row_names(lines, separator), wanted)
+
+    return Reread(grid, separator)
 
 
 def _head(path: Path, encoding: str, separator: str) -> list[list[str]]:
@@ -62,28 +62,57 @@ def _evenness(head: Sequence[Sequence[str]], separator: str) -> tuple[int, bool,
     return max(map(widths.count, widths), default=0), separator != ",", max(widths, default=0)
 
 
-def _lines(path: Path, encoding: str, separator: str) -> Iterator[Line]:
+def _lines(path: Path, encoding: str, separator: str, width: int) -> Iterator[Line]:
     # Spaces between a closing quote and the separator are harmless, but strict mode would stop at them.
     spaces = re.compile(rf'(?<=[^\s"{re.escape(separator)}]") +(?={re.escape(separator)}\s*"|$)')
-    text = (spaces.sub("", line) if '" ' in line else line for line in text_lines(path, encoding))
-    reader, line, name = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True), 1, str(path)
-    try:
-        for cells in reader:
-            yield f"{name}, line {line}", cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise AfcurlError(
-            f'{path}, line {line}: a quote is not closed where its cell ends ({error}). Inside quotes, write " as "".'
-        ) from error
+    source = (spaces.sub("", line) if '" ' in line else line for line in text_lines(path, encoding))
+    taken: list[str] = []  # the lines of the row in hand
+    put_back: deque[str] = deque()
+
+    def take() -> str | None:
+        line = put_back.popleft() if put_back else next(source, None)
+        if line is not None:
+            taken.append(line)
+        return line
+
+    def is_unquoted(lines: Sequence[str]) -> bool:
+        """Programs often write tabs and bars with no quoting, so a quote is text if each line is a whole row."""
+        return separator in "\t|" and all(line.count(separator) == width - 1 for line in lines if line.strip())
+
+    def new_reader() -> Iterator[list[str]]:
+        return csv.reader(iter(take, None), delimiter=separator, skipinitialspace=True, strict=True)
+
+    reader, number, name = new_reader(), 1, str(path)
+    while True:
+        taken.clear()
+        try:
+            cells = next(reader)
+            has_stray_quote = len(taken) > 1 and is_unquoted(taken)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if not (has_stray_quote := is_unquoted(taken[:1])):
+                raise AfcurlError(
+                    f"{path}, line {number}: a quote is not closed where its cell ends ({error}). "
+                    'Inside quotes, write " as "".'
+                ) from error
+        if has_stray_quote:
+            cells = taken[0].rstrip("\n").split(separator)
+            put_back.extendleft(reversed(taken[1:]))
+            del taken[1:]
+            reader = new_reader()
+        yield f"{name}, line {number}", cells
+        number += len(taken)
 
 
-def _with_row_names(lines: Iterator[Line]) -> Iterator[Line]:
+def _with_row_names(lines: Iterator[Line], separator: str) -> Iterator[Line]:
     """R writes each row's name first, and no heading for it."""
     start = list(islice(lines, _ROWS_FOR_NAMES))
     body = [cells for _, cells in start[1:] if any(map(str.strip, cells))]
     are_names = len({row[0] for row in body}) == len(body) > 1 and any(row[-1].strip() for row in body)
     # With a heading or two, an unquoted comma in every question would look the same.
-    if are_names and (len(start[0][1]) > 2 or all(row[0].isdecimal() for row in body)):
-        has_one_more = all(len(row) == len(start[0][1]) + 1 for row in body)
-        start[0] = (start[0][0], [*[""] * has_one_more, *start[0][1]])
+    if are_names and (separator == "\t" or len(start[0][1]) > 2 or all(row[0].isdecimal() for row in body)):
+        origin, header = start[0]
+        if all(len(row) == len(header) + 1 for row in body):
+            start[0] = (origin, ["", *header])
     return chain(start, lines)

@@ -2,7 +2,7 @@
 
 import datetime
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from math import isfinite
 from os import PathLike
@@ -13,7 +13,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem
 from afcurl.problems.formats.json_records import json_lines
 from afcurl.problems.formats.parquet import without_padding
-from afcurl.problems.formats.rows import Reread, Row, check_size
+from afcurl.problems.formats.rows import Reread, Row, check_size, fold_name
 
 ALLOWED = "allowed_answers"  # the column that holds a row's labels
 KINDS = "a list of dicts or Problems, a pandas DataFrame or a datasets.Dataset"
@@ -22,7 +22,10 @@ _AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, Decimal, UUID, Pat
 
 
 class InMemory:
+    """Rows that were given in Python, and the lines of JSON that they become."""
+
     def __init__(self, name: str, data: Any) -> None:
+        self._name = name
         self.records: list[Mapping[str, Any]] = []
         self.lines: list[str] = []
         size = 0
@@ -36,8 +39,17 @@ class InMemory:
             self.lines.append(_line(f"Row {number} of {name}", self.records[-1]))
             check_size(name, size := size + len(self.lines[-1]))
 
-    def rows(self, name: str) -> Iterable[Row]:
-        return Reread(lambda: json_lines(f"{name}, row", self.lines))
+    def __str__(self) -> str:
+        return f"<{self._name}>"
+
+    def rows(self) -> Iterable[Row]:
+        return Reread(lambda: json_lines(f"{self}, row", self.lines))
+
+    def forget(self, columns: Collection[str]) -> None:
+        """Empty these columns, so that the run's copy does not hold them."""
+        hidden = set(map(fold_name, columns))
+        records = ({name: None if fold_name(name) in hidden else x for name, x in row.items()} for row in self.records)
+        self.lines = [_line(str(self), record) for record in records]
 
 
 def _records(name: str, data: Any) -> Iterable[Any]:
@@ -80,7 +92,8 @@ def _line(place: str, record: Mapping[Any, Any]) -> str:
     cells = {}
     for column, value in record.items():
         try:
-            cells[str(column)] = _as_json(value)
+            cell = _as_json(value)
+            cells[str(column)] = None if isinstance(cell, float) and not isfinite(cell) else cell
         except (TypeError, RecursionError) as error:
             raise AfcurlError(
                 f"{place} has {error!s:.80} in its column '{column}', which cannot be stored with the run. "
@@ -90,10 +103,8 @@ def _line(place: str, record: Mapping[Any, Any]) -> str:
 
 
 def _as_json(value: Any) -> Any:
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, float):
-        return value if isfinite(value) else None
     if isinstance(value, Mapping):
         return {str(key): _as_json(own) for key, own in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

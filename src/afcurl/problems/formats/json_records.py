@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,30 @@ class Numeral(str):
     """A JSON number, as it was written."""
 
 
+class WrittenFloat(float):
+    """A number that prints as its file had it, with digits that a float would lose."""
+
+    def __init__(self, text: str) -> None:
+        self._text = str(text)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def to_json(value: Any, ensure_ascii: bool = False) -> str:
+    """Write JSON in which a file's numbers stand as they did."""
+    write = partial(to_json, ensure_ascii=ensure_ascii)
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{write(str(key))}: {write(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(write, value)) + "]"
+    if isinstance(value, WrittenFloat):
+        return repr(value)
+    if isinstance(value, float) and not isfinite(value):
+        return "null"
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=str)
+
+
 def plain(cell: Any) -> Any:
     """With numbers as numbers."""
     if isinstance(cell, rows.Unusable):
@@ -24,7 +50,9 @@ def plain(cell: Any) -> Any:
         return {key: plain(value) for key, value in cell.items()}
     if isinstance(cell, list):
         return [*map(plain, cell)]
-    return json.loads(cell) if isinstance(cell, Numeral) else cell
+    return (
+        json.loads(cell, parse_float=WrittenFloat, parse_constant=WrittenFloat) if isinstance(cell, Numeral) else cell
+    )
 
 
 def as_written(row: Row) -> dict[str, Any]:
@@ -43,14 +71,14 @@ def for_a_function(row: Row) -> str:
 
 
 def _parse(text: str) -> Any:
-    return json.loads(text, parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None, strict=False)
+    return json.loads(text, parse_int=Numeral, parse_float=Numeral, parse_constant=Numeral, strict=False)
 
 
 def read_json(path: Path, encoding: str) -> Iterable[Row]:
     """One document or one per line, whatever the suffix."""
     by_line = Reread(lambda: json_lines(f"{path}, line", text_lines(path, encoding)))
     start = [line.lstrip("\ufeff \t") for line in islice(filter(str.strip, text_lines(path, encoding)), 2)]
-    if len(start) == 2 and start[0].startswith("{") and not next(iter(by_line)).fault:
+    if len(start) == 2 and start[0].startswith(("{", "[")) and not next(iter(by_line)).fault:
         return by_line
     text = "".join(text_lines(path, encoding))
     try:
@@ -70,8 +98,12 @@ def read_json(path: Path, encoding: str) -> Iterable[Row]:
         if len(tables := _tables_in(document)) > 1:
             raise AfcurlError(f"{path} holds several lists ({', '.join(document)}). Save each as its own file.")
         document = tables[0] if tables else [document]
-    items = document if isinstance(document, list) else [document]
+    items = document if isinstance(document, list) and not _is_one_chat(document) else [document]
     return [rows.record(f"{path}, item {number}", item) for number, item in enumerate(items, 1)]
+
+
+def _is_one_chat(document: list[Any]) -> bool:
+    return bool(document) and all(isinstance(turn, dict) and turn.keys() == {"role", "content"} for turn in document)
 
 
 def _tables_in(document: dict[str, Any]) -> list[list[Any]]:

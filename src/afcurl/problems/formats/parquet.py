@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from afcurl.core.config.schema import Columns
-from afcurl.core.errors import AfcurlError, first_line
+from afcurl.core.errors import AfcurlError, first_line, lacking_extra
 from afcurl.problems.formats import rows
 from afcurl.problems.formats.rows import Reread, Row, Unusable
 
@@ -15,8 +15,11 @@ BATCH_ROWS = 1024
 
 
 def read_parquet(path: Path, columns: Columns) -> Iterable[Row]:
-    import pyarrow
-    import pyarrow.parquet
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError as error:
+        raise lacking_extra(f"Reading {path}", "parquet") from error
 
     def read() -> Iterator[Row]:
         try:
@@ -29,7 +32,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterable[Row]:
 
 
 def arrow_rows(source: str, schema: Any, batches: Iterable[Any], columns: Columns) -> Iterator[Row]:
-    names = _label_names(schema) if columns.reads_all and not columns.names else {}
+    names = _label_names(schema) if not columns.names else {}
     size = number = 0
     for batch in batches:
         rows.check_size(f"{source}, unpacked,", size := size + batch.nbytes)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
-from afcurl.core.lent import lent
 from afcurl.problems.formats import rows
 from afcurl.problems.formats.delimited import read_delimited
 from afcurl.problems.formats.in_memory import InMemory
@@ -15,9 +14,10 @@ from afcurl.problems.formats.rows import Row, Wanted
 from afcurl.problems.formats.text import PACKED, check_unpacked_size
 from afcurl.problems.formats.workbook import read_workbook
 
-Reader = Callable[[Path, Wanted, Columns], Iterable[Row]]
+Source = str | InMemory  # a name, or rows from Python
+Format = Callable[[Path, Wanted, Columns], Iterable[Row]]
 
-READERS: dict[tuple[str, ...], Reader] = {
+READERS: dict[tuple[str, ...], Format] = {
     (".csv", ".tsv", ".tab", ".txt"): read_delimited,
     (".xlsx", ".xlsm"): read_workbook,
     (".json", ".jsonl", ".ndjson"): lambda path, _, columns: read_json(path, columns.encoding),
@@ -27,17 +27,12 @@ _PLAIN = tuple(suffix for suffixes in READERS for suffix in suffixes)
 SUFFIXES = (*_PLAIN, *(suffix + PACKED for suffix in _PLAIN if not suffix.startswith((".xls", ".parquet"))))
 
 
-def read_named(name: str, wanted: Wanted, columns: Columns) -> Iterable[Row]:
-    """Rows in memory, or a file's."""
-    if isinstance(given := lent().get(name), InMemory):
-        return given.rows(name)
-    if not Path(name).is_file():
-        raise AfcurlError(f"There is no file {name}.")
-    return read_file(Path(name), wanted, columns)
-
-
-def read_file(path: Path, wanted: Wanted, columns: Columns) -> Iterable[Row]:
-    """The rows can be passed over more than once."""
+def read_rows(source: Source, wanted: Wanted, columns: Columns) -> Iterable[Row]:
+    """Return the rows of a file or from memory. They can be passed over more than once."""
+    if isinstance(source, InMemory):
+        return source.rows()
+    if not (path := Path(source)).is_file():
+        raise AfcurlError(f"There is no file {source}.")
     rows.check_size(path, path.stat().st_size)
     if not (name := path.name.lower()).endswith(SUFFIXES):
         raise AfcurlError(f"{path} is not a kind of file that can be read. Save it as one of {', '.join(_PLAIN)}.")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError
 from afcurl.core.numbers import as_number
 
@@ -16,7 +15,12 @@ log = logging.getLogger(__name__)
 MAX_FILE_BYTES = 500_000_000
 MAX_FIELD_CHARACTERS = 200_000
 HEADER_ROWS = 50  # how far down a header is looked for
-SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NV|[A-ZÀ-Ý¡¿/0]{3,}[!?])|Err:5\d\d")
+# A spreadsheet writes its errors in the user's language. Any other word after a # may be a hashtag.
+SPREADSHEET_ERROR = re.compile(
+    r"#(?:N/[ADB]|NV|Н/Д|[¡¿]?(?:\w+/0|VALUE|REF|NAME|N[UÚ]M|NULL?|NULO|SPILL|CALC|ERROR|FIELD|WERT|BEZUG|ZAHL|VALEUR"
+    r"|NOM|NOMBRE|VALORE?|RIF|NOME|WAARDE|VERW|NAAM|GETAL|ЗНАЧ|ССЫЛКА|ИМЯ|ЧИСЛО)[!?])|Err:5\d\d"
+)
+BLANK = "it is blank"  # Such a row counts only in `predict`, whose results must line up with the file.
 
 _SUMMING_UP = re.compile(
     r"(?i)(?:(?P<part>grand|sub)[ -]?)?(?:totals?|sum|average|mean|summe|gesamt|totale|totaal|итого|合计|合計) ?:?"
@@ -44,6 +48,7 @@ class Reread:
     """Rows that are read anew on each pass, as a large file's would not fit in memory."""
 
     read: Callable[[], Iterator[Row]]
+    separator: str = ""  # of a text file, whose numbers may have a decimal comma
 
     def __iter__(self) -> Iterator[Row]:
         return self.read()
@@ -76,6 +81,9 @@ def warn_of_no_header(name: object) -> None:
 
 
 def record(origin: str, value: Any) -> Row:
+    if isinstance(value, list) and value:  # A list of messages is a chat, and any other list has numbered columns.
+        is_chat = all(isinstance(turn, Mapping) and turn.keys() & {"role", "from"} for turn in value)
+        value = {"messages": value} if is_chat else dict(zip(numbered_header([value]), value, strict=True))
     if not isinstance(value, Mapping):
         return Row(origin, {}, "it is not an object with named fields")
     values: dict[str, Any] = {}
@@ -86,12 +94,12 @@ def record(origin: str, value: Any) -> Row:
 
 
 def find_header(lines: Sequence[Sequence[Any]], wanted: Wanted) -> int | None:
-    """The first line that names the wanted columns. Titles and notes may stand above it."""
-    for number, cells in enumerate(lines):
-        # Where columns are named by position, a row of data may hold those numbers.
-        if (used := wanted(_names(cells))) and not (number and all(map(str.isdecimal, used))):
-            return number
-    return None
+    """Return the first line that names the wanted columns. Titles and notes may stand above it."""
+    if wanted(numbers := numbered_header(lines)):
+        # The user names columns by position, and a row of data may hold those numbers by chance.
+        is_numbered = _names(lines[0]) in (numbers, ["0", *numbers[:-1]]) and wanted(_names(lines[0]))
+        return 0 if is_numbered else None
+    return next((number for number, cells in enumerate(lines) if wanted(_names(cells))), None)
 
 
 def numbered_header(lines: Sequence[Sequence[Any]]) -> list[str]:
@@ -105,9 +113,9 @@ def likeliest_header(lines: Sequence[Sequence[Any]]) -> int:
     return widths.index(max(widths)) if widths else 0
 
 
-def under_header(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted, columns: Columns) -> Iterator[Row]:
+def under_header(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted) -> Iterator[Row]:
     """The rows of a grid whose first line is its header."""
-    return _with_totals_marked(_named(lines, wanted)) if columns.reads_all else _named(lines, wanted)
+    return _with_totals_marked(_named(lines, wanted))
 
 
 def _named(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted) -> Iterator[Row]:
@@ -121,14 +129,21 @@ def _named(lines: Iterable[tuple[str, Sequence[Any]]], wanted: Wanted) -> Iterat
         if names.count(name) > 1:
             raise AfcurlError(f"{origin} has two columns named '{name}'. Rename one.")
     is_numbered = names == numbered_header([names])
+    blanks: list[Row] = []
     for origin, cells in lines:
-        if all(map(_is_empty, cells)) or (len(cells) == 1 and cells[0] == "```"):  # as pasted from a chat
+        if len(cells) == 1 and cells[0] == "```":  # The table was pasted from a chat.
             continue
-        if cells[0] == header[0] and not is_numbered and _names(cells)[: len(names)] == names:
+        repeats_header = cells[:1] == header[:1] and not is_numbered and _names(cells)[: len(names)] == names
+        if repeats_header or all(map(_is_empty, cells)):
+            blanks.append(Row(origin, {}, BLANK, named, cells))
             continue
+        yield from blanks
+        blanks.clear()
         spills = len(cells) > len(names) and not all(map(_is_empty, cells[len(names) :]))
         fault = "it has more cells than the header (is a separator unquoted?)" if spills else ""
         yield Row(origin, empty | dict(zip(names, cells, strict=False)), fault, named, cells)
+    # Empty lines at the end are no rows, but a line of empty cells was written as one.
+    yield from (row for row in blanks if "" in row.cells)
 
 
 def _with_totals_marked(rows: Iterable[Row]) -> Iterator[Row]:
@@ -136,6 +151,12 @@ def _with_totals_marked(rows: Iterable[Row]) -> Iterator[Row]:
     held: list[tuple[str, Row]] = []
     earlier: set[str] = set()
     for row in rows:
+        if row.fault == BLANK:
+            if held:
+                held.append(("", row))
+            else:
+                yield row
+            continue
         first, *rest = (str(cell).strip() for cell in row.cells if not _is_empty(cell))
         word = _SUMMING_UP.fullmatch(first)
         is_new = word and (word["part"] or first.casefold() not in earlier)
@@ -153,7 +174,7 @@ def _with_totals_marked(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _as_total(row: Row) -> Row:
-    return row._replace(fault="it sums up the rows above")
+    return row._replace(fault=row.fault or "it sums up the rows above")
 
 
 def _names(cells: Sequence[Any]) -> list[str]:

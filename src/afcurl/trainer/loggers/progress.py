@@ -1,7 +1,6 @@
 """The caller's `Progress`, as a logger."""
 
 from collections.abc import Mapping
-from math import nan
 from typing import Any
 
 from afcurl.progress import Progress
@@ -9,7 +8,6 @@ from afcurl.results.validation import Validation
 from afcurl.trainer.loggers.logger import Logger
 
 TRAINING = "Training"
-_ALWAYS_NUMBERS = ("reward", "accuracy", "boxed_rate", "finished_rate", "entropy")  # so that callers can format them
 
 
 class ProgressLogger(Logger):
@@ -17,10 +15,7 @@ class ProgressLogger(Logger):
         self._progress = progress
 
     def step(self, metrics: Mapping[str, Any]) -> None:
-        self._progress.advance(
-            TRAINING, {**metrics, **{name: nan for name in _ALWAYS_NUMBERS if metrics.get(name) is None}}
-        )
+        self._progress.advance(TRAINING, metrics)
 
     def validation(self, validation: Validation) -> None:
-        if hasattr(self._progress, "validated"):  # any object with `begin` and `advance` will do
-            self._progress.validated(validation.figures())
+        self._progress.validated(validation.figures())

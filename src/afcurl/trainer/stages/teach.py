@@ -6,11 +6,11 @@ from typing import Any
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Teach
 from afcurl.core.distributed import ALONE, Group
-from afcurl.core.packing import by_answer
 from afcurl.core.types import Batch, Problem, Sample, Tokens
 from afcurl.problems.order import balanced_batch_at, batch_at
 from afcurl.rollout.finishes import Finisher
 from afcurl.rollout.local import LocalSampler
+from afcurl.tasks.kind import Kind
 from afcurl.trainer.stages.stage import Collected, Stage
 
 _LAST_SHARE_OF_RATE = 0.1
@@ -31,17 +31,24 @@ class TeachStage(Stage):
     name = "teach"
 
     def __init__(
-        self, steps: range, sampler: LocalSampler, problems: Sequence[Problem], config: Config, group: Group = ALONE
+        self,
+        steps: range,
+        sampler: LocalSampler,
+        problems: Sequence[Problem],
+        config: Config,
+        kind: Kind,
+        decay_steps: int,
+        group: Group = ALONE,
     ) -> None:
         self.steps, self.first_state = steps, {}
         self._sampler, self._problems, self._group, self._settings = sampler, problems, group, config.teach
         self._size, self._seed, self._rate = config.batch_size, config.seed, config.teach.lr or config.optimizer.lr
-        by_label = by_answer(problems)
-        self._by_label = [by_label[label] for label in sorted(by_label)]
+        self._decay_steps = decay_steps
+        self._groups = kind.balanced_groups(problems) if config.teach.balanced and config.teach.shows_golds else []
 
     def problems_at(self, step: int) -> Sequence[Problem]:
-        if self._settings.balanced and not self._settings.shows_solutions:
-            return balanced_batch_at(step, self._by_label, self._size, self._seed)
+        if self._groups:
+            return balanced_batch_at(step, self._groups, self._size, self._seed)
         return batch_at(step, self._problems, self._size, self._seed)
 
     def collect(self, step: int, problems: Sequence[Problem], state: Mapping[str, float]) -> Collected:
@@ -52,7 +59,7 @@ class TeachStage(Stage):
 
     def _rate_at(self, step: int) -> float:
         """It never depends on the run's `steps`, or more of them would not extend it exactly."""
-        warmup, decay = self._settings.warmup_steps, self._settings.decay_steps
+        warmup, decay = self._settings.warmup_steps, self._decay_steps
         fallen = min(1.0, step / decay) if decay else 0.0
         return self._rate * min(1.0, step / max(1, warmup)) * (1 - (1 - _LAST_SHARE_OF_RATE) * fallen)
 

@@ -11,13 +11,14 @@ import torch
 from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Batch, Problem, Request, Sample
-from afcurl.grading.task import Task
 from afcurl.policy.hardware import wait_for
 from afcurl.policy.memory import held_bytes, peak_bytes
 from afcurl.progress import Progress
+from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.opening import open_chat, open_model
 from afcurl.rollout.planning import GB
+from afcurl.tasks.task import judge_for
 from afcurl.trainer.assembly import make_updater
 from afcurl.trainer.stages.reward.stage import RewardStage
 from afcurl.trainer.timing.limit import least_seconds, measure_machine
@@ -42,12 +43,12 @@ def measure(
 ) -> dict[str, Any]:
     size, temperature = config.batch_size, config.sampling.temperature
     batches = [[problems[(step * size + n) % len(problems)] for n in range(size)] for step in range(config.steps)]
-    task, chat = Task(config), open_chat(config)
+    judge, chat = judge_for(None, config.for_judge), open_chat(config.for_model)
     longest = max(len(chat.prompt(problem.prompt, problem.system)) for batch in batches for problem in batch)
-    sampler = open_model(
-        config, task, chat, sequences=size, prompt_tokens=longest, trains=True, before_weights=before_weights
+    model = open_model(
+        config.for_model, chat, sequences=size, prompt_tokens=longest, trains=True, before_weights=before_weights
     )
-    model, updater = sampler.model, make_updater(sampler.model, config.optimizer)
+    sampler, updater = LocalSampler(model, judge, config.sampling), make_updater(model, config.optimizer)
     stage = RewardStage(range(1, config.steps + 1), sampler, problems, config)
     _warm_up(model, updater, problems[0], temperature)
     progress.begin("Timing steps", len(batches))

@@ -99,6 +99,6 @@ class RewardStage(Stage):
         guided = list(rollouts)
         for index, completion in zip(cases, self._sampler.finisher.guided(list(cases.values())), strict=True):
             if completion is not None:
-                grade = self._sampler.task.grade(guided[index].problem, completion)
+                grade = self._sampler.judge.grade(guided[index].problem, completion)
                 guided[index] = replace(guided[index], completion=completion, grade=grade)
         return guided

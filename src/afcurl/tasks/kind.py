@@ -1,0 +1,225 @@
+"""What every kind of task provides. The defaults are those of a task that is judged by accuracy."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from afcurl.core.attempts import Attempt, ByProblem, golds_of
+from afcurl.core.config.schema import Grading
+from afcurl.core.errors import BadRow
+from afcurl.core.stats import Estimate, paired_difference, wilson_interval
+from afcurl.core.types import Problem, Table
+from afcurl.grading.grader import Grader
+from afcurl.grading.labels import fold
+from afcurl.grading.maths.grader import MathGrader
+from afcurl.problems.fields import without_gap
+from afcurl.problems.layouts import Example
+
+Reading = Literal["correct", "lenient", "forced"]
+
+MOST_HELD_OUT = 0.2
+COMPARISON_DETAILS = ("balanced", "reward_change")  # fields of every comparison, which only some kinds fill
+_LOOKED_AT = 2000
+
+
+@dataclass(frozen=True)
+class Golds:
+    """The answers of a data set, from which its kind is worked out."""
+
+    examples: Sequence[Example]
+    counts: Counter[str]  # of each gold as text, without the missing ones
+    column: str
+    is_declared: bool  # The column is a table's target, or is named as labels are.
+    grading: Grading
+    names: Sequence[str] = ()  # the user's words for the labels 0, 1, 2 and so on
+
+    def sample(self) -> list[Example]:
+        answered = [example for example in self.examples if without_gap(example.problem.answer)]
+        return answered[:: len(answered) // _LOOKED_AT + 1]
+
+
+class Teaching(NamedTuple):
+    """How a kind's golds are taught. The trainer turns examples into steps."""
+
+    examples: int
+    rate: float
+    validate_every: int  # in examples
+    settings: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class MainScore:
+    """The one score that picks the step, stops the run and gives the verdict. Stored as JSON under these names."""
+
+    name: str
+    value: float
+    low: float
+    high: float
+    guess: float | None  # of one answer to everything; None for a score without a floor or a top
+
+    @property
+    def key(self) -> str:
+        """The field of a result that also holds the value."""
+        return self.name.lower().replace(" ", "_")
+
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
+
+    def shown(self, value: float) -> str:
+        return f"{value:.3f}" if self.guess is None else f"{value:.1%}"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind's fields are what it has learned from the training golds. They are stored in task.json."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    score_name: ClassVar[str] = "accuracy"
+    detail_names: ClassVar[tuple[str, ...]] = ()  # the fields that `details` adds to a result
+    needs_marker: ClassVar[bool] = True
+
+    @classmethod
+    def fit(cls, golds: Golds) -> Self | None:
+        """Return this kind, fitted to the golds, or None if they are of another."""
+        return None
+
+    def extended(self, golds: Golds, own: "Kind | None") -> Self | None:
+        """Return this kind as it also covers later golds, or None if it cannot.
+
+        `own` is the kind that they have by themselves. It is None for a test set, which must be of the run's kind.
+        """
+        return self if own is None or type(own) is type(self) else None
+
+    def read(self, example: Example) -> Problem:
+        """Return the problem with its gold as it is taught and graded, or raise BadRow."""
+        if not (answer := example.problem.answer):
+            raise BadRow("its gold is empty")
+        if not without_gap(answer) and not example.problem.choices:
+            raise BadRow(f"its gold is {answer!r}, which marks a missing value (grader.choices can make it a label)")
+        return example.problem
+
+    def record(self) -> dict[str, Any]:
+        fields = {name: list(x) if isinstance(x, tuple) else x for name, x in asdict(self).items()}
+        return {"name": self.name, **fields}
+
+    @property
+    def of_golds(self) -> "Kind":
+        """The kind by which golds are graded and reported. It differs only under the user's reward."""
+        return self
+
+    # Asking and grading.
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """The only answers that are allowed, if there is such a list."""
+        return ()
+
+    def grader(self) -> Grader:
+        return MathGrader()
+
+    def prompt_defaults(self, system: str) -> dict[str, Any]:
+        """Return the settings by which any model is asked, given the recipe's system prompt."""
+        return {}
+
+    def prediction(self, answer: str) -> Any:
+        """Return the cell that `predict` writes for an answer."""
+        return answer
+
+    def in_words(self) -> str:
+        """Say what the answers are, for a person and for the model card."""
+        return self.description
+
+    # Training.
+
+    def teaching(self, rows: int) -> Teaching | None:
+        """Return how the golds are taught, or None if only working is worth teaching."""
+        return None
+
+    def prefers_solutions(self, share: float) -> bool:
+        """Return whether worked solutions are taught when this share of the rows has one."""
+        return share > 0
+
+    def hold_out(self, shuffled: Sequence[Problem], wanted: int, most: float = MOST_HELD_OUT) -> list[Problem]:
+        return list(shuffled[: min(wanted, int(len(shuffled) * most))])
+
+    def can_validate_on(self, later: Sequence[Problem], earlier: Sequence[Problem]) -> bool:
+        """Return whether the end of a log can serve as the dev set of its start."""
+        return True
+
+    def unteachable(self, kept: Sequence[Problem], everything: Sequence[Problem]) -> str:
+        """Name the answers that a model could never learn to give if only `kept` were trained on."""
+        return ""
+
+    def balanced_groups(self, problems: Sequence[Problem]) -> list[list[Problem]]:
+        """Return the groups that take turns in teaching. With none, rows come in the data's own proportions."""
+        return []
+
+    def prior(self) -> Mapping[str, float]:
+        """Return how much commoner each answer is in the data than in balanced teaching, up to a factor."""
+        return {}
+
+    # Scoring.
+
+    def credit(self, attempt: Attempt, reading: Reading) -> float:
+        return float(getattr(attempt, reading))
+
+    def answer_credit(self, answer: str, gold: str) -> float:
+        """Score the answer of a baseline, which is spelled as the golds are."""
+        return float(answer == gold)
+
+    def weights(self, golds: Sequence[str]) -> Sequence[float]:
+        return [1.0] * len(golds)
+
+    def credits(self, problems: ByProblem, reading: Reading = "correct") -> list[float]:
+        return [fmean(self.credit(attempt, reading) for attempt in attempts) for attempts in problems]
+
+    def main_score(self, problems: ByProblem) -> MainScore:
+        golds, value = golds_of(problems), fmean(self.credits(problems))
+        commonest = Counter(golds).most_common(1)[0][0]
+        guess = fmean(self.answer_credit(commonest, gold) for gold in golds)
+        return MainScore(self.score_name, value, *wilson_interval(value, len(golds)), guess)
+
+    def change(self, after: Sequence[float], before: Sequence[float], problems: ByProblem) -> Estimate:
+        """Compare two models' credits on the same problems."""
+        return paired_difference(after, before, min(map(len, problems)), self.weights(golds_of(problems)))
+
+    def only_answer(self, problems: ByProblem) -> str | None:
+        """Return the one answer that a model gives to everything, although the golds differ."""
+        answers = [one.extracted for attempts in problems for one in attempts if one.extracted is not None]
+        if len(answers) < max(2, sum(map(len, problems)) / 2) or len(set(golds_of(problems))) < 2:
+            return None
+        return answers[0] if len(set(map(self.canonical, set(answers)))) == 1 else None
+
+    def canonical(self, answer: str) -> object:
+        return fold(answer)
+
+    def baselines(self, train: Sequence[Problem], asked: Sequence[Problem]) -> Mapping[str, Sequence[str]]:
+        """Return the answers of cheaper models that are fitted on the same rows, by their names."""
+        return {}
+
+    def details(self, problems: ByProblem) -> dict[str, Any]:
+        return {}
+
+    def comparison_details(self, change: "MainChange") -> dict[str, Any]:
+        return {}
+
+    def tables(self, details: Mapping[str, Any], subject: str) -> list[Table]:
+        return []
+
+
+@dataclass(frozen=True)
+class MainChange:
+    """The main score of a run beside that of its base. Stored as JSON under these names."""
+
+    trained: MainScore
+    base: float
+    difference: Estimate
+    control: float | None = None  # the base's score when its format is forgiven
+    gain: Estimate | None = None  # over that control
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self) | {"difference": self.difference._asdict(), "gain": self.gain and self.gain._asdict()}

@@ -1,0 +1,151 @@
+"""From a recipe and its data to all that a run needs. A new run works it out once, and a resumed run reads it back."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from afcurl.core.config import Config, override, with_defaults
+from afcurl.core.distributed import Group
+from afcurl.core.errors import AfcurlError
+from afcurl.core.types import Problem
+from afcurl.problems.benchmarks import BENCHMARKS
+from afcurl.problems.formats.in_memory import InMemory
+from afcurl.problems.layouts import Example
+from afcurl.problems.solutions import lessons_in
+from afcurl.problems.sources import is_public
+from afcurl.runs.folder import RunFolder
+from afcurl.runs.initial import Parent, with_initial
+from afcurl.runs.recipes import Recipe
+from afcurl.tasks.dataset import Dataset, read_test, read_training
+from afcurl.tasks.prompting import prompt_defaults
+from afcurl.tasks.splits import Splits, split
+from afcurl.tasks.task import Task, judge_for
+from afcurl.trainer.defaults import for_solutions, with_stages
+
+log = logging.getLogger(__name__)
+
+Given = Mapping[str, InMemory]  # rows from Python, by the names that the settings have for them
+# A writer gives the training problems the solutions that a teacher writes.
+Writer = Callable[[Config, Task, Sequence[Problem]], Sequence[Problem]]
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    sets: Sequence[Dataset]
+    given: Given
+    parent: Parent | None
+    splits: Splits
+    decay_steps: int  # by which the rate of teaching has fallen to a tenth
+    recipe: str = ""
+
+    @property
+    def task(self) -> Task:
+        return self.sets[0].task
+
+
+class _Data(NamedTuple):
+    sets: Sequence[Dataset]
+    given: Given
+    parent: Parent | None
+
+
+def new_setup(recipe: Recipe, given: Given, writer: Writer | None = None) -> Setup:
+    config, fixed, parent = with_initial(recipe.config, recipe.fixed)
+    sets = _read(config, given, parent=parent.task if parent else None)
+    _refuse_leaks(sets[0], config.columns.target)
+    kind = sets[0].task.kind
+    config = with_defaults(config, prompt_defaults(kind, sets[0].problems, config.for_judge, fixed), fixed)
+    if parent and config.replay and not _can_replay(config, sets[0].task, parent):
+        config = override(config, {"replay": False})
+    setup = _planned(config, _Data(sets, given, parent), fixed, writer)
+    judge_for(kind, setup.config.for_judge)  # A mistake in the user's code shows before the seconds that torch takes.
+    from afcurl.trainer.token_limits import with_token_limits
+
+    return replace(setup, config=with_token_limits(setup.config, setup.splits, fixed), recipe=recipe.name)
+
+
+def stored_setup(run: RunFolder, recipe: Recipe, given: Given, group: Group, writer: Writer) -> Setup:
+    """Only the leader needs the run's folder. Each process reads its own copy of the data."""
+    stored = group.from_leader(_stored(run) if group.leads else None)
+    config, task = recipe.over(Config.model_validate(stored["config"])), Task.from_record(stored["task"])
+    try:
+        sets = _read(config, given, task=task)
+    except AfcurlError as error:
+        raise AfcurlError(f"{error}\nIt was read as the data of {run.path}. Other data needs another --out.") from error
+    rows = ([*map(Problem.from_record, stored[name])] for name in ("init/training", "init/dev"))
+    data = _Data(sets, given, Parent(task, *rows))
+    return Setup(config, *data, _split(config, data, writer), stored["decay_steps"])
+
+
+def _stored(run: RunFolder) -> dict[str, Any]:
+    rows = {name: [*map(Problem.record, run.rows(name))] for name in ("init/training", "init/dev")}
+    return {"config": run.config().model_dump(), "task": run.task().record(), "decay_steps": run.decay_steps(), **rows}
+
+
+def _read(config: Config, given: Given, task: Task | None = None, parent: Task | None = None) -> list[Dataset]:
+    for name in config.data:
+        if name.lower().removesuffix(":test") in BENCHMARKS and is_public(name):
+            log.warning("%s is a test split. Training on it spoils its scores; gsm8k:train is a training split.", name)
+    if config.columns.drop and not config.reward.function:  # A reward function reads every column.
+        for rows in given.values():
+            rows.forget(config.columns.drop)
+    return read_training([given.get(name, name) for name in config.data], config.for_reading, task, parent)
+
+
+def _refuse_leaks(dataset: Dataset, target: str) -> None:
+    if leaks := ",".join(dataset.leaks):
+        raise AfcurlError(
+            f"{', '.join(dataset.leaks)} would give '{target}' away, being empty or zero for just one label. If that "
+            f"is not known when you predict, give --set 'columns.drop={leaks}'. If it is, --set 'columns.keep={leaks}'."
+        )
+
+
+def _can_replay(config: Config, task: Task, parent: Parent) -> bool:
+    """A reward function needs a row's every column, which a run does not keep."""
+    is_asked_alike = not config.columns.target or task.reader.template == parent.task.reader.template
+    if is_asked_alike and task.kind.name == parent.task.kind.name and not config.reward.function:
+        return True
+    log.warning("The rows of %s cannot be mixed with these, so the model may forget them.", config.init)
+    return False
+
+
+def _planned(config: Config, data: _Data, fixed: Collection[str], writer: Writer | None) -> Setup:
+    rows = sum(len(dataset.problems) for dataset in data.sets)
+    rows += len(data.parent.train) if data.parent and config.replay else 0
+    staged, decay_steps = with_stages(config, data.sets, fixed, rows)
+    splits = _split(staged, data, writer)
+    if staged.teach.shows_solutions and not splits.lessons:
+        why = "No worked solution is left to teach: each disagrees with its gold, or is of a dev problem."
+        if "teach.what" in fixed or "teach.enabled" in fixed or config.teacher.model:
+            raise AfcurlError(f"{why} Mend them, or set teach.enabled=false.")
+        log.warning("%s", why)
+        instead = {"teach.what": "labels"} if data.sets[0].task.kind.teaching(rows) else {"teach.enabled": False}
+        return _planned(override(config, instead), data, fixed, writer)
+    if staged.teach.shows_solutions:
+        staged, decay_steps = for_solutions(staged, len(splits.lessons), fixed)
+    return Setup(staged, *data, splits, decay_steps)
+
+
+def _split(config: Config, data: _Data, writer: Writer | None) -> Splits:
+    task = data.sets[0].task
+
+    def read(name: str, part: str) -> Dataset:
+        return read_test(data.given.get(name, name), config.for_reading, task, part)
+
+    def inherited(problems: Sequence[Problem]) -> list[Problem]:
+        return [task.kind.read(Example(problem, task.kind.prediction(problem.answer))) for problem in problems]
+
+    dev = read(config.dev, "dev") if config.dev else None
+    tests = [read(name, "test") for name in config.test]
+    earlier = [*map(inherited, (data.parent.train, data.parent.dev))] if data.parent and config.replay else []
+    splits = split(data.sets, dev, tests, config.validation, *earlier)
+    if not config.teach.shows_solutions:
+        return splits
+    if config.teacher.model:
+        if writer is None:
+            raise AfcurlError("Only `train` takes a teacher. Give the solutions.jsonl of such a run as --data.")
+        splits = replace(splits, train=writer(config, task, splits.train))
+    judge = judge_for(task.kind, config.for_judge)
+    return replace(splits, lessons=lessons_in(splits.train, judge, config.teach.thoughts))
