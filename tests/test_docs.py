@@ -12,6 +12,8 @@ import afcurl
 from afcurl.cli import app
 from afcurl.core.config import load_config
 from afcurl.core.config.listing import listed
+from afcurl.grading.graders import ExactGrader
+from afcurl.tasks import kind, task, text
 
 
 def table(page, heading):
@@ -70,12 +72,23 @@ def test_the_architecture_names_every_package_and_where_additions_are_listed():
         assert (source / names(file)[0]).parent.is_dir() and name in (source / home).read_text(encoding="utf-8")
 
 
+def test_the_kind_that_the_architecture_shows_needs_one_line_more(model_folder, monkeypatch):
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    names = vars(text) | vars(kind) | {"re": re, "ExactGrader": ExactGrader}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    monkeypatch.setattr(task, "KINDS", (names["Colours"], *task.KINDS))
+    rows = [{"question": f"Paint {n}", "answer": f"#ff88{n:02}"} for n in range(10)]
+    afcurl.train(model=model_folder, data=rows, steps=1)
+    assert folders.lines("run/rollouts.jsonl")[0]["taught"]
+    assert afcurl.evaluate("run", rows, limit=1, base=False)[0]["kind"] == {"name": "colours"}
+
+
 def test_every_link_leads_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)

@@ -38,11 +38,11 @@ def _prompt_limit(chat: Chat, problems: Sequence[Problem]) -> int:
 
 
 def _longest_reply(chat: Chat, config: Config, splits: Splits) -> int:
-    """Every gold must fit. A few very long solutions are not worth what they add to every step of reward."""
+    """Every gold and thought must fit. A few very long workings are not worth what they add to every step of reward."""
     region = make_region(config.region)
     taught = splits.lessons or (*splits.train, *splits.dev)
     replies = {
         (one.solution if splits.lessons else "") + region.opening + one.answer + region.closing for one in taught
     }
     lengths = sorted(len(chat.encode(reply)) + 1 for reply in replies)
-    return lengths[len(lengths) * 9 // 10] if splits.lessons else lengths[-1]
+    return lengths[len(lengths) * 9 // 10] if splits.lessons and not config.teach.thoughts else lengths[-1]
