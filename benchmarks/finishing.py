@@ -18,6 +18,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from time import process_time
 
+from finishing_report import write_report
 from rambler import make_rambler
 
 import afcurl
@@ -157,7 +158,9 @@ def parse_arguments():
 def check_same_experiment(args):
     """Refuse a folder whose saved results are of another model or size."""
     wanted = {name: getattr(args, name) for name in ("model", "room", "completions", "problems")}
-    found = saved(args, "experiment", wanted.copy)
+    if not (path := args.out / "results" / "experiment.json").exists():
+        write_whole(path, json.dumps(wanted))
+    found = json.loads(path.read_bytes())
     for name, value in wanted.items():
         if found[name] != value:
             raise SystemExit(f"{args.out} holds an experiment with --{name} {found[name]}. Choose another --out.")
@@ -178,6 +181,8 @@ def main():
     hours = estimate["hours"] / args.workers
     print(f"The limit is {limit} tokens. All the runs take roughly {hours:.1f} hours, less what is done.", flush=True)
     run_all(args, limit)
+    write_report(args.out)
+    print(f"The table and the picture are in {args.out}.")
 
 
 if __name__ == "__main__":

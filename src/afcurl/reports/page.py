@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from afcurl.reports import figures
 from afcurl.reports.evidence import Run
@@ -17,8 +17,7 @@ _SIGNATURE = b'<meta name="generator" content="afcurl">'
 def render(runs: Sequence[Run]) -> str:
     results = [one.result for run in runs for one in run.measurements]
     everyone, style = with_bases(results), figures.styles(runs)
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(_asset("page.html")).render(
+    return TEMPLATES.get_template("page.html").render(
         runs=runs,
         style=style,
         curves=figures.learning_curves(runs, style),
@@ -40,6 +39,11 @@ def render(runs: Sequence[Run]) -> str:
 
 def _asset(name: str) -> str:
     return files("afcurl.reports").joinpath(name).read_text(encoding="utf-8")
+
+
+TEMPLATES = Environment(
+    loader=FunctionLoader(_asset), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
 
 
 def is_replaceable(path: Path) -> bool:
