@@ -26,7 +26,7 @@ SHOWN = ("step", "problems", "accuracy", "accuracy_low", "accuracy_high", "boxed
 def data_options(name, seed, args):
     if name == "teacher" and seed != args.seeds[0]:
         return [f"--data={args.out}/teacher-{args.seeds[0]}/solutions.jsonl"]
-    return [f"--data={args.data / FILES[name]}", *[f"--teacher={TEACHER}"] * (name == "teacher")]
+    return [f"--data={args.data / FILES[name]}", *([f"--teacher={TEACHER}"] if name == "teacher" else [])]
 
 
 def measure(name, seed, args):
@@ -36,7 +36,7 @@ def measure(name, seed, args):
     figures = {"file": name, "seed": seed, "minutes of this command": round((perf_counter() - started) / 60, 1)}
     figures["processor minutes"] = round((sum(os.times()[2:4]) - sum(before[2:4])) / 60, 1)
     taught = RunFolder(run).config().taught_steps
-    for checkpoint in ["auto", *[taught] * bool(args.stages and taught)]:
+    for checkpoint in ["auto", taught] if args.stages and taught else ["auto"]:
         (result,) = afcurl.evaluate(run, args.data / "test.jsonl", checkpoint=checkpoint, base=False)
         yield figures | {key: result[key] for key in SHOWN}
 

@@ -112,7 +112,7 @@ def test_a_template_writes_the_runs_date_and_so_does_its_export():
 
 
 def test_a_block_that_disagrees_is_said_and_the_next_fastest_is_used(monkeypatch, caplog):
-    monkeypatch.setattr(network, "turned", lambda heads, *_: heads)
+    monkeypatch.setattr(network, "rotate", lambda heads, *_: heads)
     assert type(tiny.policy().network) is blocks.FusedNetwork
     monkeypatch.setattr(blocks, "swiglu", lambda both: both.chunk(2, 1)[0])
     assert not isinstance(tiny.policy().network, blocks.FusedNetwork)

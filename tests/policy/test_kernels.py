@@ -16,7 +16,7 @@ from afcurl.policy.frozen import Frozen, Paneled, freeze
 from afcurl.policy.kernels import library, panels
 from afcurl.policy.kernels.attention import listed_attention
 from afcurl.policy.kernels.network import CompiledNetwork
-from afcurl.policy.kernels.products import Before, Product, turned
+from afcurl.policy.kernels.products import Before, Product, rotate
 from afcurl.policy.kernels.tokens import drawn, scored
 from afcurl.policy.lora import Dropout, LoraLinear, Projection
 from afcurl.policy.model import Backend
@@ -98,7 +98,7 @@ def test_turning_heads(lanes, dtype, rows, width, is_normed):
         return torch.cat([own * angles.cos()[:, None] + across * angles.sin()[:, None], x[:, 3:]], 1)
 
     assert_same(
-        lambda x: turned(x, 3, angles.cos(), angles.sin(), norms, 0.01), plain, [numbers(rows, 5, width)], dtype
+        lambda x: rotate(x, 3, angles.cos(), angles.sin(), norms, 0.01), plain, [numbers(rows, 5, width)], dtype
     )
 
 
@@ -158,13 +158,13 @@ def test_a_logit_that_is_not_finite_shows_in_the_entropy(lanes, spoilt):
 @pytest.mark.parametrize("count", [3, 64, 2051])
 def test_scoring_tokens(lanes, dtype, count):
     logits, tokens = numbers(5, count, dtype=dtype) * 4, torch.randint(count, (5,))
-    expected, slopes = (logits.float() / 0.7).log_softmax(-1), logits.clone()
-    for own, with_slopes in ((logits, False), (slopes, True)):
+    expected, grads = (logits.float() / 0.7).log_softmax(-1), logits.clone()
+    for own, with_grad in ((logits, False), (grads, True)):
         torch.testing.assert_close(
-            scored(own, tokens, 0.7, with_slopes), expected[range(5), tokens], atol=1e-5, rtol=1e-5
+            scored(own, tokens, 0.7, with_grad), expected[range(5), tokens], atol=1e-5, rtol=1e-5
         )
     excess = expected.exp() - functional.one_hot(tokens, count)
-    torch.testing.assert_close(slopes.float(), excess, atol=1e-6, rtol=TOLERANCE[dtype])
+    torch.testing.assert_close(grads.float(), excess, atol=1e-6, rtol=TOLERANCE[dtype])
 
 
 @needs_avx2

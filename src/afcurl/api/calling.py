@@ -66,7 +66,7 @@ def progress_of(given: Progress | bool | None) -> Progress:
 
 def _check(name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
     """pydantic's validate_call would wrap a DataFrame in an iterator, and knows no remedy for TRL's names."""
-    for key in kwargs.keys() - signature.parameters.keys():
+    if key := next((key for key in kwargs if key not in signature.parameters), None):
         hint = (
             f" Use {_IN_TRL[key]}." if key in _IN_TRL and name == "train" else did_you_mean(key, signature.parameters)
         )

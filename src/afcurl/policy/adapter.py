@@ -18,7 +18,7 @@ from afcurl.policy.blocks import sibling_of
 from afcurl.policy.frozen import freeze
 from afcurl.policy.lora import Dropout, LoraLinear, Projection
 from afcurl.policy.memory import MappedWeights
-from afcurl.policy.text_model import block_linears, other_senses, text_body
+from afcurl.policy.text_model import block_linears, non_text_parameters, text_body
 
 _PREFIX = "base_model.model."
 
@@ -56,14 +56,15 @@ class Adapter:
         self._base_name = model.name_or_path
         device, stored, dtype = device or model.device, model.dtype, dtype or model.dtype
         groups: dict[str, list[str]] = {}
-        modules, unused = dict(model.named_modules()), other_senses(model)
+        modules, unused = dict(model.named_modules()), non_text_parameters(model)
         if not all(type(modules.get(name)) in (nn.Linear, Conv1D) for name in stored_layers):
             raise self._misfit()
         linears = [*block_linears(model)]
         chosen = {*stored_layers} or _named(linears, targets)
         self._loading = _how_peft_loads(model, chosen, modules)
-        for name in (name for name in modules if name in chosen or name in linears):
-            groups.setdefault(sibling_of(model.config, name), []).append(name)
+        for name in modules:
+            if name in chosen or name in linears:
+                groups.setdefault(sibling_of(model.config, name), []).append(name)
         if not groups:
             raise AfcurlError(f"{self._base_name} has no plain linear layers for LoRA. Use an unquantised model.")
         del modules  # or every replaced weight would be kept
@@ -175,11 +176,11 @@ class Adapter:
 
 def _named(linears: Collection[str], targets: Collection[str]) -> set[str]:
     found = {target: {name for name in linears if f".{name}".endswith(f".{target}")} for target in targets}
-    for target in (target for target in targets if not found[target]):
+    if missing := [target for target in targets if not found[target]]:
         known = dict.fromkeys(name.rpartition(".")[2] for name in linears)
         raise AfcurlError(
-            f"lora.targets names '{target}', but the layers of the blocks are {', '.join(known)}."
-            f"{did_you_mean(target, known)}"
+            f"lora.targets names '{missing[0]}', but the layers of the blocks are {', '.join(known)}."
+            f"{did_you_mean(missing[0], known)}"
         )
     return set().union(*found.values()) or {*linears}
 

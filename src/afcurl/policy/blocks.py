@@ -86,11 +86,11 @@ def _block(module: Any, layer: Layer, eps: float) -> Block:
     def block(hidden: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
         tokens = len(hidden)
         projected = qkv(rms_norm(hidden, first_norm, eps)).view(tokens, -1, width)
-        turning, value = projected.split_with_sizes([heads + key_heads, key_heads], 1)
+        query_key, value = projected.split_with_sizes([heads + key_heads, key_heads], 1)
         if norms is not None:
-            turning = torch.rms_norm(turning, [width], None, eps) * norms
-        turned = torch.addcmul(turning * cos, turning.roll(width // 2, -1), sin)
-        query, key = turned.split_with_sizes([heads, key_heads], 1)
+            query_key = torch.rms_norm(query_key, [width], None, eps) * norms
+        rotated = torch.addcmul(query_key * cos, query_key.roll(width // 2, -1), sin)
+        query, key = rotated.split_with_sizes([heads, key_heads], 1)
         hidden = out(attend(layer, query, key, value).reshape(tokens, -1)).add_(hidden)
         mixed: Tensor = down(swiglu(gate_up(rms_norm(hidden, second_norm, eps))))
         return mixed.add_(hidden)

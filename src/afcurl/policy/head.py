@@ -44,10 +44,10 @@ class Head:
         # Each depends on its own state alone, so a chunk's gradient is known before the loss is, and its logits can go.
         chunks = zip(states.detach().split(self.chunk_tokens), tokens.split(self.chunk_tokens), strict=True)
         parts = [self._chunk(*chunk, temperature or 1.0, states.requires_grad) for chunk in chunks]
-        logprobs, slopes = (torch.cat(part) for part in zip(*parts, strict=True))
+        logprobs, grad_states = (torch.cat(part) for part in zip(*parts, strict=True))
         if not states.requires_grad:
             return logprobs
-        out: Tensor = _WithSlopes.apply(states, logprobs, slopes)  # type: ignore[no-untyped-call]
+        out: Tensor = _WithGradient.apply(states, logprobs, grad_states)  # type: ignore[no-untyped-call]
         return out
 
     def _products(self, states: Tensor) -> Tensor:
@@ -56,39 +56,39 @@ class Head:
     def _capped(self, logits: Tensor) -> Tensor:
         return logits.div_(self._softcap).tanh_().mul_(self._softcap) if self._softcap else logits
 
-    def _chunk(self, states: Tensor, tokens: Tensor, temperature: float, with_slopes: bool) -> tuple[Tensor, Tensor]:
+    def _chunk(self, states: Tensor, tokens: Tensor, temperature: float, with_grad: bool) -> tuple[Tensor, Tensor]:
         products = self._products(states)
         if self._has_kernels and not self._softcap:
-            logprobs = scored(products := products.contiguous(), tokens, temperature, with_slopes)
+            logprobs = scored(products := products.contiguous(), tokens, temperature, with_grad)
         else:
             rows = max(4, _LOGITS_IN_CPU_CACHE // self._vocabulary_size) if states.is_cpu else len(states)
             blocks = zip(products.split(rows), tokens[:, None].split(rows), strict=True)
-            logprobs = torch.cat([self._block(*block, temperature, with_slopes) for block in blocks])[:, 0]
-        if not with_slopes:
+            logprobs = torch.cat([self._block(*block, temperature, with_grad) for block in blocks])[:, 0]
+        if not with_grad:
             return logprobs, states[:0]
         if self.frozen is None:
             return logprobs, torch.nn.functional.pad(products, (0, states.shape[1] - products.shape[1])) / -temperature
         return logprobs, self.frozen.backward(products) / -temperature
 
-    def _block(self, products: Tensor, tokens: Tensor, temperature: float, with_slopes: bool) -> Tensor:
-        """With slopes, `products` is overwritten with the probabilities, less one at the token."""
+    def _block(self, products: Tensor, tokens: Tensor, temperature: float, with_grad: bool) -> Tensor:
+        """With `with_grad`, `products` is overwritten with the probabilities, less one at the token."""
         logits = self._capped(products.float())
-        cap_slopes = 1 - (logits / self._softcap).square_() if self._softcap else None
+        cap_grad = 1 - (logits / self._softcap).square_() if self._softcap else None
         everything = torch.log_softmax(logits.div_(temperature), -1, out=logits)
         logprobs = everything.gather(1, tokens)
-        if with_slopes:
+        if with_grad:
             excess = everything.exp_().scatter_(1, tokens, logprobs.expm1())
-            products.copy_(excess if cap_slopes is None else excess.mul_(cap_slopes))
+            products.copy_(excess if cap_grad is None else excess.mul_(cap_grad))
         return logprobs
 
 
-class _WithSlopes(torch.autograd.Function):
+class _WithGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, states: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
-        ctx.save_for_backward(slopes)
+    def forward(ctx: Any, states: Tensor, values: Tensor, grad_states: Tensor) -> Tensor:
+        ctx.save_for_backward(grad_states)
         return values.clone()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        (slopes,) = ctx.saved_tensors
-        return (slopes * grad[:, None]).to(slopes.dtype), None, None
+        (grad_states,) = ctx.saved_tensors
+        return (grad_states * grad[:, None]).to(grad_states.dtype), None, None

@@ -24,7 +24,7 @@ from transformers.utils.logging import set_tqdm_hook
 
 from afcurl.core.errors import AfcurlError, first_line
 from afcurl.policy.chat import Chat
-from afcurl.policy.text_model import other_senses
+from afcurl.policy.text_model import non_text_parameters
 
 _ASKING_THE_DAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _ROUND_TRIP = "Two words, then 12 more."
@@ -67,7 +67,7 @@ def load_model(name: str, trust_remote_code: bool) -> Any:
     options = {"dtype": "auto", "output_loading_info": True, "ignore_mismatched_sizes": True}
     with without_bars():
         model, found = _load(kind, name, trust_remote_code, **options)
-    unread, weights = other_senses(model), dict(model.named_parameters())
+    unread, weights = non_text_parameters(model), dict(model.named_parameters())
     invented = [*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])]
     if lacking := sorted(key for key in invented if id(weights.get(key)) not in unread):
         raise AfcurlError(

@@ -14,7 +14,7 @@ def text_body(model: Any) -> Any:
     return getattr(model.base_model, "language_model", model.base_model)
 
 
-def other_senses(model: Any) -> set[int]:
+def non_text_parameters(model: Any) -> set[int]:
     """The ids of the parameters that text never meets."""
     used = [*text_body(model).parameters(), *model.get_output_embeddings().parameters()]
     return {*map(id, model.base_model.parameters())} - {*map(id, used)}

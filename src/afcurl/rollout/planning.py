@@ -14,7 +14,7 @@ from afcurl.engine.engine import FINISH_TOKENS, prefill_tokens
 from afcurl.policy.blocks import has_fused_blocks
 from afcurl.policy.head import LOGITS_PER_CHUNK, PREPACKED_UP_TO
 from afcurl.policy.memory import held_bytes, usable_bytes
-from afcurl.policy.text_model import block_linears, other_senses
+from afcurl.policy.text_model import block_linears, non_text_parameters
 
 GB = 1e9
 _KERNELS = 0.2 * GB  # the libraries' code and workspace, once they have run
@@ -40,7 +40,7 @@ class Footprint:
         )
         self._in_blocks = sum(linear.weight.numel() for linear in linears)
         self._largest = 2 * max((linear.weight.numel() for linear in linears), default=0)  # siblings are joined
-        unread = other_senses(outline)  # and so only ever mapped
+        unread = non_text_parameters(outline)  # and so only ever mapped
         self._other = sum(one.numel() for one in outline.parameters() if id(one) not in unread) - self._in_blocks
         head = self._vocabulary * self._hidden
         self._other += head if device.type == "cpu" and head <= PREPACKED_UP_TO else 0

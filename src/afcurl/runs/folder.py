@@ -5,14 +5,13 @@ import logging
 import os
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from heapq import nsmallest
 from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
-from filelock import FileLock, Timeout
 
 from afcurl.core.config import Config, load_config, override
 from afcurl.core.config.loading import flatten
@@ -24,6 +23,7 @@ from afcurl.core.weights import weights_digest
 from afcurl.problems.formats.in_memory import InMemory
 from afcurl.runs import migrate
 from afcurl.runs.checkpoints import Checkpoint, Checkpoints
+from afcurl.runs.locking import LOCK, locked
 from afcurl.runs.logs import Logs
 from afcurl.runs.settings import PLANNED_FROM, binding_settings, differences, is_gone, moved_with, paths_from
 from afcurl.tasks.kind import MainScore
@@ -33,7 +33,6 @@ from afcurl.tasks.task import Task
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 3
-_LOCK = "run.lock"
 _MOST_ROWS_KEPT = 50_000
 
 
@@ -193,7 +192,7 @@ class RunFolder:
     def claimed(self, config: Config, splits: Splits) -> Iterator[None]:
         """For this process alone."""
         self.check(config, splits)
-        with self._locked():
+        with locked(self.path):
             self.check(config, splits)  # another process may have begun meanwhile
             yield
 
@@ -201,7 +200,7 @@ class RunFolder:
     def before_beginning(self) -> Iterator[None]:
         """For a teacher's files. The folder is not yet a run, so any setting may still change."""
         self._check_free()
-        with self._locked():
+        with locked(self.path):
             self._check_free()
             yield
 
@@ -217,27 +216,6 @@ class RunFolder:
     def _check_free(self) -> None:
         if self.path.exists() and not (self.path.is_dir() and self._never_began()):
             raise AfcurlError(f"{self.path} exists and is not a run. Choose another --out.")
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """The system holds the lock, so it ends with the process however that ends."""
-        is_new = not self.path.exists()
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise AfcurlError(
-                f"Another process is training in {self.path}. Wait for it, stop it, or use another --out."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
-            if is_new and os.listdir(self.path) in ([], [_LOCK]):  # noqa: PTH208
-                with suppress(OSError):
-                    (self.path / _LOCK).unlink(missing_ok=True)
-                    self.path.rmdir()
 
     def begin(self, config: Config, task: Task, given: Mapping[str, InMemory], facts: Mapping[str, Any]) -> None:
         """Store the run's settings, its task, a copy of the rows that were given in memory, and `facts` in run.json."""
@@ -350,8 +328,8 @@ class RunFolder:
     def _never_began(self) -> bool:
         """It is empty, or a process died in it before the settings were written."""
         names = {path.name for path in self.path.iterdir()}
-        early = (_LOCK, "run.json", "task.json", self.teacher_log.name, self.solutions.name, self._copies.name)
-        is_ours = _LOCK in names or self.teacher_log.name in names
+        early = (LOCK, "run.json", "task.json", self.teacher_log.name, self.solutions.name, self._copies.name)
+        is_ours = LOCK in names or self.teacher_log.name in names
         return not names or (is_ours and all(name in early or name.endswith(PARTIAL) for name in names))
 
     def _settings(self) -> dict[str, Any]:

@@ -133,7 +133,7 @@ struct Task {
         float* for_grad = scratch.take(most * width);
         Rows values_by_column = transposed(gathered(value, 0, keys, spare), scratch.take(width * stride));
         Rows by_row = gathered(key, 0, keys, spare), by_column = transposed(by_row, scratch.take(width * stride));
-        Rows weights{scratch.take(most * stride), stride}, slopes{scratch.take(most * stride), stride};
+        Rows weights{scratch.take(most * stride), stride}, grad_scores{scratch.take(most * stride), stride};
         for (Rows sums : {grad_keys, grad_values}) std::fill(sums[0], sums[keys], 0.0f);
         for (Index first = 0; first < piece.count; first += TOKENS_IN_TILE) {
             Index count = std::min(TOKENS_IN_TILE, piece.count - first), rows = count * group;
@@ -141,14 +141,14 @@ struct Task {
             Rows queries = read(query, first, count, a.scale, for_query), own = read(grad, first, count, 1, for_grad);
             multiply(REPLACE, weights, queries, by_column, {rows, length, width});
             softmax(weights, first, count);
-            multiply(REPLACE, slopes, own, values_by_column, {rows, length, width});
+            multiply(REPLACE, grad_scores, own, values_by_column, {rows, length, width});
             for (Index row = 0; row < rows; row++) {
-                float *weight = weights[row], *slope = slopes[row], mean = dot(weight, slope, length);
-                along(length, [&](auto at) { at.put(slope, at.get(weight) * (at.get(slope) - mean)); });
+                float *weight = weights[row], *grad_score = grad_scores[row], mean = dot(weight, grad_score, length);
+                along(length, [&](auto at) { at.put(grad_score, at.get(weight) * (at.get(grad_score) - mean)); });
             }
             multiply(ADD, grad_values, weights.transposed(), own, {seen, width, rows});
-            multiply(ADD, grad_keys, slopes.transposed(), queries, {seen, width, rows});
-            multiply(REPLACE, own, slopes, by_row, {rows, width, seen});
+            multiply(ADD, grad_keys, grad_scores.transposed(), queries, {seen, width, rows});
+            multiply(REPLACE, own, grad_scores, by_row, {rows, width, seen});
             scale_by(a.scale, own.data, rows * width);
             write(grad_query, first, count, own);
         }

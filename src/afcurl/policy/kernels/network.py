@@ -7,7 +7,7 @@ from torch import Tensor
 
 from afcurl.policy.attention import Attend, Layer
 from afcurl.policy.blocks import Block, FusedNetwork, head_counts, head_norms
-from afcurl.policy.kernels.products import Before, Product, turned
+from afcurl.policy.kernels.products import Before, Product, rotate
 
 
 class CompiledNetwork(FusedNetwork):
@@ -26,7 +26,7 @@ class CompiledNetwork(FusedNetwork):
 
         def block(hidden: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
             tokens = hidden.shape[0]
-            projected = turned(qkv(hidden).view(tokens, -1, width), heads + key_heads, cos, sin, norms, eps)
+            projected = rotate(qkv(hidden).view(tokens, -1, width), heads + key_heads, cos, sin, norms, eps)
             attended = attend(layer, *projected.split_with_sizes([heads, key_heads, key_heads], 1))
             hidden = out(attended.reshape(tokens, -1), hidden)
             return down(gate_up(hidden), hidden)

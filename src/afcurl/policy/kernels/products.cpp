@@ -2,7 +2,7 @@
 //
 //   enter:  x = norm(input), swiglu(input) or input;  low = (x * mask) A'
 //   leave:  y += low B + residual
-//   turn:   the norm and rotation of each query and key head
+//   rotate: the norm and rotation of each query and key head
 #include "vectors.h"
 
 enum Before : Index { NOTHING, NORM, SWIGLU };
@@ -149,9 +149,9 @@ KERNEL leave_back(const Projection& p, Index rows, Index part, void* grad_y, flo
     });
 }
 
-// The first `turning` heads of each row turn, and the values are copied. With `grad`, `out` is the input's gradient.
-KERNEL turn(Index rows, Index heads, Index turning, Index width, Index is_bf16, void* input, float* cos, float* sin,
-            float* norms, float eps, void* grad, void* out) {
+// The first `rope_heads` heads of each row are rotated, and the values are copied. With `grad`, `out` is the input's gradient.
+KERNEL rotate(Index rows, Index heads, Index rope_heads, Index width, Index is_bf16, void* input, float* cos, float* sin,
+              float* norms, float eps, void* grad, void* out) {
     Numbers given{input, bool(is_bf16)}, from{grad ? grad : input, bool(is_bf16)}, to{out, bool(is_bf16)};
     Index size = heads * width;
     return over_rows(rows, TILE, [&](Index first, Index count, Scratch scratch) {
@@ -159,7 +159,7 @@ KERNEL turn(Index rows, Index heads, Index turning, Index width, Index is_bf16, 
         for (Index row = first; row < first + count; row++) {
             from.read(row * size, size, own);
             float* before = grad && norms ? given.opened(row * size, size, spare) : nullptr;
-            for (Index start = 0; start < turning * width; start += width) {
+            for (Index start = 0; start < rope_heads * width; start += width) {
                 float* head = own + start;
                 if (norms && !grad) {
                     float factor = norm_factor(head, width, eps);

@@ -95,25 +95,25 @@ class _Product(torch.autograd.Function):
         return grad_given, grad if ctx.needs_input_grad[1] else None, grad_a.sum(0), grad_b.sum(0), None
 
 
-def turned(heads: Tensor, turning: int, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float) -> Tensor:
-    """Of tokens x heads x width, the first `turning` heads are normed and rotated. The rest is in fp32."""
+def rotate(heads: Tensor, rope_heads: int, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float) -> Tensor:
+    """Of tokens x heads x width, the first `rope_heads` heads are normed and rotated. The rest is in fp32."""
     if cos.shape != (heads.shape[0], heads.shape[2]):
         raise ValueError("only a part of each head is rotated")
     if not heads.requires_grad:
-        return _turn(heads, None, turning, cos, sin, norms, eps)
-    out: Tensor = _Turn.apply(heads, turning, cos, sin, norms, eps)  # type: ignore[no-untyped-call]
+        return _rotate(heads, None, rope_heads, cos, sin, norms, eps)
+    out: Tensor = _Rotate.apply(heads, rope_heads, cos, sin, norms, eps)  # type: ignore[no-untyped-call]
     return out
 
 
-def _turn(
-    heads: Tensor, grad: Tensor | None, turning: int, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float
+def _rotate(
+    heads: Tensor, grad: Tensor | None, rope_heads: int, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float
 ) -> Tensor:
     (rows, count, width), out = heads.shape, torch.empty_like(heads)
     call(
-        "turn",
+        "rotate",
         rows,
         count,
-        turning,
+        rope_heads,
         width,
         heads.dtype == torch.bfloat16,
         heads,
@@ -127,17 +127,17 @@ def _turn(
     return out
 
 
-class _Turn(torch.autograd.Function):
+class _Rotate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, heads: Tensor, turning: int, cos: Tensor, sin: Tensor, norms: Any, eps: float) -> Tensor:
-        ctx.rest = turning, cos, sin, norms, eps
+    def forward(ctx: Any, heads: Tensor, rope_heads: int, cos: Tensor, sin: Tensor, norms: Any, eps: float) -> Tensor:
+        ctx.rest = rope_heads, cos, sin, norms, eps
         ctx.save_for_backward(None if norms is None else heads)
-        return _turn(heads, None, *ctx.rest)
+        return _rotate(heads, None, *ctx.rest)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (heads,), grad = ctx.saved_tensors, grad.contiguous()
-        return _turn(grad if heads is None else heads, grad, *ctx.rest), *[None] * len(ctx.rest)
+        return _rotate(grad if heads is None else heads, grad, *ctx.rest), *[None] * len(ctx.rest)
 
 
 def _pointers(masks: list[Tensor]) -> Any:

@@ -72,16 +72,16 @@ KERNEL draw(Index rows, Index count, float* logits, float* settings, float* out)
     });
 }
 
-// With slopes, the logits are overwritten with the probabilities, less one at the token.
-KERNEL score(Index rows, Index count, Index is_bf16, void* logits, Index* tokens, float temperature, Index with_slopes,
+// With `with_grad`, the logits are overwritten with the probabilities, less one at the token.
+KERNEL score(Index rows, Index count, Index is_bf16, void* logits, Index* tokens, float temperature, Index with_grad,
              float* logprobs) {
     Numbers numbers{logits, bool(is_bf16)};
     return in_parallel(rows, [&](Index row, Scratch scratch) {
         float *own = numbers.opened(row * count, count, scratch.take(count)), logit = own[tokens[row]];
-        float* weights = with_slopes ? own : scratch.take(count);
+        float* weights = with_grad ? own : scratch.take(count);
         Softmax softmax(own, count, temperature, weights);
         logprobs[row] = softmax.logprob(logit);
-        if (!with_slopes) return;
+        if (!with_grad) return;
         scale_by(1 / softmax.total, own, count);
         own[tokens[row]] = std::expm1(logprobs[row]);
         numbers.write(row * count, count, own);

@@ -13,11 +13,11 @@ def drawn(logits: Tensor, settings: Tensor) -> Tensor:
     return out
 
 
-def scored(logits: Tensor, tokens: Tensor, temperature: float, with_slopes: bool) -> Tensor:
-    """With slopes, `logits` is overwritten with the probabilities, less one at the token."""
+def scored(logits: Tensor, tokens: Tensor, temperature: float, with_grad: bool) -> Tensor:
+    """With `with_grad`, `logits` is overwritten with the probabilities, less one at the token."""
     if not logits.is_contiguous() or int(tokens.max()) >= logits.shape[1]:
         raise ValueError("the logits are strided, or lack a token")
     out = torch.empty(len(logits), dtype=torch.float32)
     is_bf16 = logits.dtype == torch.bfloat16
-    call("score", *logits.shape, is_bf16, logits, tokens.contiguous(), float(temperature), with_slopes, out)
+    call("score", *logits.shape, is_bf16, logits, tokens.contiguous(), float(temperature), with_grad, out)
     return out

@@ -77,7 +77,9 @@ def of_every_process(own: Sequence[Rollout], problems: Sequence[Problem], group:
 
 
 def _as_message(rollout: Rollout) -> list[Any]:
-    pairs = [(rollout.own, rollout.own_grade), (rollout.completion, rollout.grade)][: 1 + rollout.guided]
+    pairs = [(rollout.own, rollout.own_grade)]
+    if rollout.guided:
+        pairs.append((rollout.completion, rollout.grade))
     return [rollout.scored, *((c.text, c.finished, c.length, c.entropy, asdict(grade)) for c, grade in pairs)]
 
 
