@@ -14,9 +14,12 @@ from afcurl.tasks.label_set import LabelSet
 
 SETS = [["hot"], ["shaky", "hot"], [], ["shaky"], ["hot", "shaky"], ["loud", "hot"], ["loud"], ["hot"]]
 GOLDS = ["hot", "hot, shaky", "none", "shaky", "hot, shaky", "hot, loud", "loud", "hot"]
+PRINTED = [lambda own: str(tuple(own)), lambda own: "{" + ",".join(own) + "}", lambda own: f"c({str(own)[1:-1]})"]
 
 
-@pytest.mark.parametrize("written", [list, str, ";".join, " | ".join, ", ".join])
+@pytest.mark.parametrize(
+    "written", [list, str, ";".join, " | ".join, ", ".join, "、".join, ";#".join, "\n".join, *PRINTED]
+)
 @pytest.mark.parametrize("column", ["labels", "answer"])
 def test_a_set_is_read_however_it_is_written(written, column):
     dataset = afcurl.data([{"text": f"Pump {n}", column: written(own)} for n, own in enumerate(SETS)])
@@ -34,6 +37,10 @@ def test_a_vector_of_bits_is_a_set_whose_labels_may_be_named():
     ("column", "golds", "kind"),
     [
         ("label", ["Hotels, inns", "Bars, pubs", "Shops"] * 3, "labels"),
+        ("label", ["Yes, surely", "Yes, maybe", "No, maybe", "No, surely", "Unsure"] * 3, "labels"),
+        ("label", ["Salem|OR", "Portland|OR", "Portland|ME"] * 3, "labels"),
+        ("answer", ["up, up, left", "left, up", "down, left, left", "down"] * 2, "labels"),
+        ("answer", ["Rome, Oslo", "Oslo, Rome", "Oslo, Bern"] * 3, "labels"),
         ("label", [["a"], ["b"]] * 3, "labels"),
         ("answers", [["yes", "true"], ["yes"], ["no", "true"]] * 3, "labels"),
         ("answer", ["1, 2", "2, 3", "1", "3"] * 3, "maths"),
@@ -41,6 +48,27 @@ def test_a_vector_of_bits_is_a_set_whose_labels_may_be_named():
 )
 def test_a_comma_or_a_list_alone_makes_no_set(column, golds, kind):
     assert afcurl.data([{"text": f"Q{n}", column: gold} for n, gold in enumerate(golds)]).kind == kind
+
+
+def test_sequences_of_tags_are_refused():
+    with pytest.raises(afcurl.AfcurlError, match="holds sequences"):
+        afcurl.data([{"text": f"play {n}", "labels": ["O", "B-artist", "O"]} for n in range(9)])
+
+
+@pytest.mark.parametrize("written", ["[{} {} {}]", "{},{},{}", "[{}.0, {}.0, {}.0]"])
+def test_a_vector_may_be_text(written):
+    rows = [{"text": f"Q{n}", "labels": written.format(n % 2, 1, 0)} for n in range(4)]
+    assert [problem.answer for problem in afcurl.data(rows).problems] == ["1", "0, 1"] * 2
+
+
+def test_commas_may_be_mixed_with_another_separator_and_an_empty_set_is_graded():
+    golds = [*map(";".join, SETS), "shaky, hot"]
+    assert (
+        afcurl.data([{"text": f"Q{n}", "labels": gold} for n, gold in enumerate(golds)]).problems[-1].answer
+        == "hot, shaky"
+    )
+    grades = afcurl.grade([{"completion": "\\boxed{none}", "answer": own} for own in SETS])
+    assert [grade["correct"] for grade in grades] == [not own for own in SETS]
 
 
 def test_its_scores_are_scikit_learns():

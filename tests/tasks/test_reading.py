@@ -151,3 +151,55 @@ def test_a_list_that_is_stored_as_text_is_read_as_the_list():
     expected = [json.loads(line)["right"] for line in path.read_text().splitlines()]
     assert [grade["correct"] for grade in afcurl.grade(path)] == expected
     assert answers(labelled(["[0, 1]"])) == ["[0, 1]"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold"),
+    [
+        ("2 + 3 = 5\n#### 5\nThe answer is: 5", "5"),
+        ("<think>hm</think><answer>5</answer>", "5"),
+        ("<thinking>maybe \\boxed{9}</thinking>0", "0"),
+        ("[THINK]maybe \\boxed{9}[/THINK]0", "0"),
+        ("\\boxed{0} and \\boxed{5}", "0, 5"),
+        ("3 + 2.5 = 5.5. The answer is 5.5.", "5.5"),
+        ("{'city': 'Rome', 'n': 1}", '{"city": "Rome", "n": 1}'),
+        ('Here it is:\n```json\n{"n": 1}\n```', '{"n": 1}'),
+        ('<function=set_kiln>{"degrees": 600}</function>', KILN[0]),
+        ('<|python_tag|>{"name": "set_kiln", "parameters": {"degrees": 600}}', KILN[0]),
+    ],
+)
+def test_the_gold_of_a_reply_is_its_final_answer(reply, gold):
+    assert answers(labelled([reply], "response")) == [gold]
+
+
+def test_a_column_of_calls_comes_before_a_reply_and_an_empty_one_is_no_call():
+    cells = [[json.loads(KILN[0])], None, []]
+    assert answers(afcurl.data([{"prompt": "Q", "response": "One moment.", "tool_calls": x} for x in cells])) == [
+        KILN[0],
+        NO_CALL,
+        NO_CALL,
+    ]
+
+
+def test_an_empty_list_is_a_gold_beside_lists_of_objects_and_spans_are_texts():
+    assert answers(labelled([[{"city": "Rome"}], []])) == ['[{"city": "Rome"}]', "[]"]
+    assert answers(labelled([[{"text": "Rome", "answer_start": 3}]], "answers")) == ["Rome"]
+
+
+def test_a_quiz_lists_its_options_as_answers():
+    rows = [{"question": "Capital?", "answers": ["Rome", f"Paris {n}", "Oslo"], "correct": n} for n in range(3)]
+    problems = afcurl.data(rows).problems
+    assert [problem.answer for problem in problems] == ["A", "B", "C"] and "B) Paris 0" in problems[0].prompt
+
+
+def test_a_question_keeps_its_context_and_a_chat_may_be_saved_as_text():
+    (problem,) = afcurl.data([{"instruction": "When?", "context": "It opens at 8.", "response": "8"}]).problems
+    assert problem.prompt == "It opens at 8.\n\nWhen?"
+    chat = [{"role": "user", "content": "2 + 2?"}, {"role": "assistant", "content": "4"}]
+    assert afcurl.data([{"messages": str(chat)}]).problems == afcurl.data([{"messages": chat}]).problems
+
+
+def test_a_quote_that_swallows_rows_between_commas_is_reported_once(caplog):
+    Path("a.csv").write_text('text,label\n"Great phone,pos\nbad,neg\nit is 5",pos\nfine,pos\nugh,neg\n')
+    afcurl.data("a.csv")
+    assert caplog.text.count("line 2: a quote makes one cell of 3 lines") == 1

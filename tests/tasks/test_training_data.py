@@ -63,6 +63,31 @@ def test_rounding_keeps_the_digits_that_decide(name, target, noise):
     assert learnable >= (0.9 if noise else 0.995)
 
 
+@pytest.mark.parametrize("rule", ["larger", "threshold", "skewed"])
+def test_rounding_keeps_them_where_other_columns_make_every_row_unique(rule):
+    random, rows = Random(0), []
+    for number in range(500):
+        a = {"larger": round(random.uniform(100, 900), 2), "skewed": round(random.lognormvariate(-3, 3), 5)}.get(rule)
+        a = a or (-999 if number % 7 == 0 else round(random.random(), 3))
+        b = (
+            round(a + random.choice([-1, 1]) * random.uniform(0.01, 0.4), 2)
+            if rule == "larger"
+            else random.randrange(999)
+        )
+        is_high = a > {"larger": b, "threshold": 0.3, "skewed": 0.01}[rule]
+        rows.append({"a": a, "b": b, "noise": random.randrange(10**6), "y": "high" if is_high else "low"})
+    problems = afcurl.data(rows, target="y").problems
+    shown = [[float(part.split()[1]) for part in problem.prompt.split(", ")] for problem in problems]
+    said = ["high" if a > {"larger": b, "threshold": 0.3, "skewed": 0.01}[rule] else "low" for a, b, _ in shown]
+    assert sum(word == problem.answer for word, problem in zip(said, problems, strict=True)) >= 490
+
+
+@pytest.mark.parametrize("nothing", ["", "$0.00", "0%", "-999"])
+def test_a_leak_is_found_however_nothing_is_written(nothing):
+    rows = [{"age": n * 7 % 50, "fee": nothing if n % 2 or n < 6 else n * 37 % 997, "y": "ab"[n % 2]} for n in range(200)]
+    assert afcurl.data(rows, target="y").leaks == ("fee",)
+
+
 def test_a_label_with_too_few_rows_is_reported_and_never_oversampled(caplog):
     setup = table("typo.csv", "Vent")
     groups = setup.task.kind.balanced_groups(setup.splits.train)
@@ -73,7 +98,12 @@ def test_a_label_with_too_few_rows_is_reported_and_never_oversampled(caplog):
 def test_regression_is_refused_and_ratings_stay_labels():
     with pytest.raises(AfcurlError, match="afcurl does no regression"):
         table("prices.csv", "Price")
-    for golds in ([n / 7 for n in range(60)], [f"${100 + n % 30}" for n in range(90)]):
+    for golds in (
+        [n / 7 for n in range(60)],
+        [f"${100 + n % 30}" for n in range(90)],
+        [*range(101)] * 4,
+        [*range(100, 170), *["POA"] * 10],
+    ):
         with pytest.raises(AfcurlError, match="afcurl does no regression"):
             afcurl.data([{"size": n % 9, "cost": gold} for n, gold in enumerate(golds)], target="cost")
     assert len(afcurl.data([{"size": n % 9, "stars": n % 5 + 1} for n in range(40)], target="stars").labels) == 5

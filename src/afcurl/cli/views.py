@@ -121,17 +121,18 @@ def answer(reply: Reply) -> str:
 
 
 def dataset(data: Dataset) -> list[RenderableType]:
-    solved, reader = data.solutions, data.task.reader
+    solved, reader, kind = data.solutions, data.task.reader, data.task.kind.of_golds
     facts = {
         "Rows read": f"{data.rows:,}",
         "Problems": f"{len(data.problems):,}",
         "Question": reader.template.replace("\n", "\\n"),
         "Answer": reader.answer,
-        "Kind of answer": data.task.kind.of_golds.description,
+        "Kind of answer": kind.description,
         "Worked solutions": f"{solved:,}, from {data.solution_column}" if solved else "",
         "Left out": "; ".join(data.left_out),
         "Unused columns": ", ".join(reader.unused),
         "Labels": _counted(data.labels),
+        "An answer is": "" if data.labels or kind.in_words() == kind.description else _ends(kind.in_words(), 600),
         "Duplicate questions": f"{data.duplicates:,}",
         "Rows skipped": f"{len(data.skipped):,}",
     }

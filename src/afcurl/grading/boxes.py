@@ -1,6 +1,7 @@
 """Finding \\boxed{...} in text, in time linear in its length."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -17,6 +18,8 @@ _BRACES = re.compile(r"\\[{}]|\\\\|[{}]")
 # TeX boxes one token, but a model that writes "\boxed 72" means all of 72.
 _BARE = re.compile(r"[-−]?\d+(?:[.,/]\d+)*|[a-zA-Z](?=\$|\\\)|\.?\s*\Z)|\\[a-zA-Z]+")
 _INVISIBLE = re.compile(r"\\[hv]?phantom\{[^{}]*\}|\\(?:text\w*|math\w+|q?quad|[lc]?dots|[ ,;:!])|\.\.\.|[\s{}$~…]")
+# What may stand between answers that are merely listed.
+_LISTING = re.compile(r"\\(?:text\w*|mathrm|q?quad)|\b(?:and|or)\b|[\W_]", re.IGNORECASE)
 
 
 def is_blank(text: str) -> bool:
@@ -58,3 +61,11 @@ def find_boxes(text: str) -> list[Span]:
         if not is_blank(answer):
             spans.append(Span(box.start(), done, answer.strip()))
     return spans
+
+
+def last_listed(spans: Sequence[Span], text: str) -> list[str]:
+    """Return the last answer, and those that are only listed before it."""
+    first = len(spans) - 1
+    while first and not _LISTING.sub("", text[spans[first - 1].end : spans[first].start]):
+        first -= 1
+    return [span.answer or "" for span in spans[first:]]

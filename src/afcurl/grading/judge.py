@@ -1,13 +1,12 @@
 """A region and a grader together: from a completion to its grade."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from afcurl.core.config import schema
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Grade, Problem
-from afcurl.grading.boxes import Span
+from afcurl.grading.boxes import Span, last_listed
 from afcurl.grading.grader import Grader
 from afcurl.grading.graders import ChoiceGrader, named_grader
 from afcurl.grading.maths.grader import MathGrader
@@ -15,8 +14,6 @@ from afcurl.grading.regions import make_region, marker_of
 from afcurl.grading.structured import JsonSchema
 from afcurl.grading.thoughts import split_thought
 
-# What may stand between answers that are merely listed.
-_LISTING = re.compile(r"\\(?:text\w*|mathrm|q?quad)|\b(?:and|or)\b|[\W_]", re.IGNORECASE)
 _MAX_PARTS = 100
 
 
@@ -87,7 +84,7 @@ class Judge:
 
     def _final(self, closed: Sequence[Span], text: str) -> list[str]:
         """The parts of the answer. Empty if there is none, or if it breaks the schema."""
-        parts = _last_listed(closed, text) if closed else []
+        parts = last_listed(closed, text) if closed else []
         parts = parts if self.region.is_json else [*dict.fromkeys(parts)]  # a call that is made twice acts twice
         return [] if parts and self._schema and self._schema.fault(", ".join(parts)) else parts
 
@@ -112,11 +109,3 @@ class Judge:
 
 def system_prompt(system: str, region: schema.Region) -> str:
     return system.replace("{marker}", marker_of(region))
-
-
-def _last_listed(spans: Sequence[Span], text: str) -> list[str]:
-    """The last answer, and those that are only listed before it."""
-    first = len(spans) - 1
-    while first and not _LISTING.sub("", text[spans[first - 1].end : spans[first].start]):
-        first -= 1
-    return [span.answer or "" for span in spans[first:]]

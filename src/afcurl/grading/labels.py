@@ -1,5 +1,6 @@
 """When two spellings are one label."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,7 +13,7 @@ _WRAPPERS = ('""', "''", "“”", "**", "``", "$$")
 @lru_cache(maxsize=4096)
 def tidy(text: str) -> str:
     """Remove what carries no meaning: spacing, fonts, quotes and a closing full stop."""
-    plain = unicodedata.normalize("NFKC", without_fonts(text)).replace("\\_", "_").replace("\\ ", " ")
+    plain = re.sub(r"\\([_ &#%$])", r"\1", unicodedata.normalize("NFKC", without_fonts(text)))
     plain = " ".join(plain.split()).removesuffix(".")
     # Three stars are a rating, and not one star in italics.
     while plain[:1] + plain[-1:] in _WRAPPERS and plain.strip(plain[0] + plain[-1]):

@@ -5,6 +5,11 @@ import re
 from afcurl.core.types import Completion
 
 OPEN, CLOSE = "<think>", "</think>"
+# Some models and data sets have tags of their own.
+_OPENING = r"<think(?:ing)?>|\[THINK\]|<\|begin_of_thought\|>"
+_CLOSING = r"</think(?:ing)?>|\[/THINK\]|<\|end_of_thought\|>"
+_TAG = re.compile(f"(?P<opens>{_OPENING})|{_CLOSING}")
+_BLANKED = re.compile(f"(?:{_OPENING}|\\A) *(?:{_CLOSING})|(?:{_OPENING}) *\\Z")
 
 
 def opens_thought(prompt: str) -> bool:
@@ -15,19 +20,25 @@ def opens_thought(prompt: str) -> bool:
 def find_thoughts(completion: Completion) -> list[range]:
     """Return the characters inside each thought, without its tags."""
     text = completion.text
+    tags = list(_TAG.finditer(text))
     # Saved text often lacks the opening tag, because the template wrote it.
-    closes_first = CLOSE in text and OPEN not in text.partition(CLOSE)[0]
+    closes_first = bool(tags) and not tags[0]["opens"]
     start = 0 if completion.starts_in_thought or closes_first else None
     thoughts = []
-    for tag in re.finditer(f"{OPEN}|{CLOSE}", text):
-        if tag[0] == OPEN and start is None:
+    for tag in tags:
+        if tag["opens"] and start is None:
             start = tag.end()
-        elif tag[0] == CLOSE and start is not None:
+        elif not tag["opens"] and start is not None:
             thoughts.append(range(start, tag.start()))
             start = None
     if start is not None:
         thoughts.append(range(start, len(text)))
     return thoughts
+
+
+def has_thought(text: str) -> bool:
+    """A tag in the middle of a text that never closes may be only quoted."""
+    return bool(re.search(rf"\A(?:{_OPENING})|{_CLOSING}", text))
 
 
 def ends_in_thought(completion: Completion) -> bool:
@@ -49,7 +60,7 @@ def split_thought(text: str) -> tuple[str, str]:
     """Return what a text thinks and what it then replies, both without tags."""
     completion = Completion(text)
     thoughts = [text[thought.start : thought.stop].strip() for thought in find_thoughts(completion)]
-    reply = re.sub(f"(?:{OPEN}|\\A) *{CLOSE}|{OPEN} *\\Z", "", blank_thoughts(completion))
+    reply = _BLANKED.sub("", blank_thoughts(completion))
     return "\n\n".join(filter(None, thoughts)), reply.strip()
 
 

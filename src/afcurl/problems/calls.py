@@ -8,7 +8,7 @@ from typing import Any
 from afcurl.core.errors import BadRow
 from afcurl.grading.structured import is_structured
 from afcurl.problems.chats import ASSISTANT, Turn, content_of, is_chat, is_objects, role_of, turns_by
-from afcurl.problems.fields import as_text, reply_in
+from afcurl.problems.fields import as_list, as_text, reply_in
 from afcurl.problems.formats.json_records import plain
 
 CALL_COLUMNS = ("tool_calls", "function_call")
@@ -16,8 +16,9 @@ CALL_COLUMNS = ("tool_calls", "function_call")
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
 _BESIDE_ARGUMENTS = {"name", "id", "type", "index", "call_id"}
 _SPAN_FIELDS = {"text", "answer_start", "answer_end"}  # as SQuAD writes its golds
-_CALL_TAGS = re.compile(r"</?(?:tool_call|function_?call)>|\[TOOL_CALLS\]")
-_CODE_BLOCK = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+_CALL_TAGS = re.compile(r"</?(?:tool_call|function_?call)>|\[TOOL_CALLS\]|<\|python_tag\|>")
+_NAMED_TAG = re.compile(r"<function=([\w.-]+)>\s*(\{.*?\})\s*</function>", re.DOTALL)
+_CODE_BLOCK = re.compile(r"(?:\A```|```json)\s(.*)```\Z", re.DOTALL | re.IGNORECASE)
 
 
 def structured_gold(value: Any, column: str) -> str | None:
@@ -34,7 +35,7 @@ def structured_gold(value: Any, column: str) -> str | None:
     if is_chat(value):
         return _gold_in_replies(turns_by(value, ASSISTANT))
     objects = [value] if isinstance(value, Mapping) else value
-    if not is_objects(objects):
+    if not is_objects(objects) or (column == "answers" and all("answer_start" in span for span in objects)):
         return None
     if column in CALL_COLUMNS:
         calls = [*map(_call, objects)]
@@ -66,13 +67,15 @@ def _gold_in_replies(replies: Sequence[Turn]) -> str | None:
 
 
 def _gold_in_text(text: str, column: str) -> str | None:
-    text = reply_in(text.strip())
+    text = _NAMED_TAG.sub(r'<tool_call>{"name": "\1", "arguments": \2}</tool_call>', reply_in(text.strip()))
+    if re.match(r"\[?\{'", text) and (wrapped := as_list(f"[{text}]")):  # pandas saves an object as Python prints it.
+        return structured_gold(wrapped[0], column)
     if _CALL_TAGS.search(text):
         # Words may come before the first tag, or after a closing one.
         calls = [part.strip() for part in _CALL_TAGS.split(text)[1:] if part.strip().startswith(("{", "["))]
         value = [_read(call, "call") for call in calls]
         return structured_gold(value[0] if len(value) == 1 else value, "tool_calls")
-    if block := _CODE_BLOCK.fullmatch(text):
+    if block := _CODE_BLOCK.search(text):
         text = block[1].strip()
     if not is_structured(text):
         return None

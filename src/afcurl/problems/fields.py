@@ -9,10 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from afcurl.core.errors import BadRow
-from afcurl.grading.boxes import find_boxes
+from afcurl.core.numbers import as_number
+from afcurl.grading.boxes import find_boxes, last_listed
 from afcurl.grading.forms import form_of
-from afcurl.grading.thoughts import CLOSE, OPEN, split_thought
-from afcurl.problems.chats import SYSTEM, USER, content_of, is_chat, last_reply, turns_by, without_end_token
+from afcurl.grading.thoughts import has_thought, split_thought
+from afcurl.problems.chats import SYSTEM, USER, content_of, is_chat, is_objects, last_reply, turns_by, without_end_token
 from afcurl.problems.formats.json_records import Numeral
 from afcurl.problems.formats.rows import MAX_FIELD_CHARACTERS, SPREADSHEET_ERROR, Unusable
 from afcurl.problems.solutions import without_notes
@@ -20,6 +21,7 @@ from afcurl.problems.solutions import without_notes
 _MISSING = re.compile(r"nan|n/a|null|<na>|\?|(?-i:NA)", re.IGNORECASE)
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _MAX_ANSWER_WORDS = 150
+_STATED = re.compile(r"(?:<answer>([^<]+)</answer>|\b[Tt]he (?:final )?answer is:? ([^\n]{1,40}?)\.?)\s*\Z")
 
 
 def as_text(value: Any) -> str:
@@ -83,6 +85,8 @@ def golds_in(value: Any, is_plural: bool) -> list[str]:
     """Return the golds, any of which is right. Under a name in the singular, a list of maths is one answer in parts."""
     if isinstance(value, Mapping):
         value = value.get("ground_truth", value.get("text", value))
+    if is_objects(value) and all("answer_start" in span for span in value):
+        value = [span.get("text") for span in value]
     # The text [1, 2] may be an interval, but quotes show that a list was stored as text.
     if isinstance(value, str) and re.match(r"""\s*\[\s*["']""", value):
         value = as_list(value) or value
@@ -97,19 +101,22 @@ def reply_in(text: str) -> str:
     """Return what a gold says after its thought, without an end token."""
     if text.endswith(">"):
         text = without_end_token(text)
-    return split_thought(text)[1] if text.startswith(OPEN) or CLOSE in text else text
+    return split_thought(text)[1] if has_thought(text) else text
 
 
 def _gold_in(value: Any) -> str:
-    """Return the final answer: what follows ####, or the last box, or all of it."""
+    """Return the final answer: what follows ####, or the last boxes, or what is stated last, or all of it."""
     if is_chat(value):
         value = last_reply(value)
     text = reply_in(", ".join(map(as_text, value)) if isinstance(value, list) else without_error(as_text(value)))
     _, hashes, after = text.rpartition("####")
-    if hashes and "\n" not in after.strip():  # It is not a Markdown heading.
-        text = after.strip()
-    if "box" in text:
-        text = next((box.answer for box in reversed(find_boxes(text)) if box.answer), text)
+    line, more, _ = after.strip().partition("\n")
+    if hashes and (not more or as_number(line.strip()) is not None):  # It is not a Markdown heading.
+        text = line.strip()
+    if "box" in text and (boxes := [box for box in find_boxes(text) if box.answer]):
+        text = ", ".join(dict.fromkeys(last_listed(boxes, text)))
+    elif "answer" in text and (stated := _STATED.search(text)):
+        text = (stated[1] or stated[2]).strip()
     if len(text.split()) > _MAX_ANSWER_WORDS:
         raise BadRow(f"its answer is over {_MAX_ANSWER_WORDS} words, and neither #### nor \\boxed{{}} marks the result")
     return text

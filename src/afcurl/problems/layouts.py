@@ -11,10 +11,19 @@ from afcurl.core.config.schema import Columns
 from afcurl.core.errors import AfcurlError, BadRow, did_you_mean
 from afcurl.core.numbers import as_number
 from afcurl.core.types import Problem
-from afcurl.grading.thoughts import CLOSE, join_thought
+from afcurl.grading.thoughts import has_thought, join_thought
 from afcurl.problems.calls import structured_gold, tools_in
 from afcurl.problems.chats import ASSISTANT, is_chat, role_of, unrendered
-from afcurl.problems.fields import as_text, golds_in, question_in, solution_in, system_in, without_error, without_gap
+from afcurl.problems.fields import (
+    as_list,
+    as_text,
+    golds_in,
+    question_in,
+    solution_in,
+    system_in,
+    without_error,
+    without_gap,
+)
 from afcurl.problems.formats.in_memory import ALLOWED
 from afcurl.problems.formats.rows import Row, fold_name
 from afcurl.problems.options import Options, index_named, option_columns, options_in, way_of_naming
@@ -23,23 +32,15 @@ from afcurl.problems.solutions import working_in
 # In order of preference. A question that needs its context comes before the question alone.
 _PROMPTS = [
     *("{body} {question}", "{context}\n\n{question}", "{passage}\n\n{question}", "{question}", "{problem}"),
-    *("{prompt}", "{instruction}\n\n{input}", "{input}", "{instruction}", "{query}", "{questions}", "{problems}"),
+    *("{prompt}", "{instruction}\n\n{input}", "{context}\n\n{instruction}", "{input}", "{instruction}"),
+    *("{query}", "{questions}", "{problems}"),
     *("{messages}", "{conversations}", "{question_stem}", "{text}", "{sentence}"),
 ]
+_NAMING_AN_OPTION = ("correct", "correct_option", "correct_index", "answer_index", "answer_idx")
 _ANSWERS = [
-    *("reward_model", "ground_truth", "final_answer", "answer", "gold", "correct_answer", "expected_answer"),
-    *("target", "label", "labels", "answers", "solution", "output", "response", "completion", "tool_calls"),
-    *(
-        "function_call",
-        "messages",
-        "conversations",
-        "correct",
-        "answerkey",
-        "answer_key",
-        "correct_option",
-        "answer_index",
-        "answer_idx",
-    ),
+    *("reward_model", "ground_truth", "final_answer", "answer", "gold", "correct_answer", "expected_answer", "target"),
+    *("label", "labels", "answers", "tool_calls", "function_call", "solution", "output", "response", "completion"),
+    *("messages", "conversations", "answerkey", "answer_key", *_NAMING_AN_OPTION),
 ]
 _SOLUTIONS = ("solution", "worked_solution", "working", "rationale", "reasoning")
 # These may hold anything, such as a reply to a customer. They are working only beside a number, or with a marker.
@@ -123,10 +124,10 @@ class Layout:
             choices = self._listed(row, self.allowed or "choices")
             choices = choices if answer in choices else ()
         problem = replace(problem, answer=answer, choices=choices, also=tuple(also), solution=solution)
-        return Example(problem, row.values.get(self.answer))
+        return Example(problem, _cell(row, self.answer))
 
     def golds(self, row: Row) -> list[str]:
-        value = row.values.get(self.answer)
+        value = _cell(row, self.answer)
         gold = structured_gold(value, self.answer)
         return [gold] if gold else golds_in(value, self.answer.endswith("s"))
 
@@ -163,11 +164,11 @@ class Layout:
         """Take it from its own column, or else from a gold's that has a thought or marks its result."""
         thought = solution_in(row.values.get(self.thought)) if self.thought else ""
         for column in filter(None, (self.solution, self.answer)):
-            if (value := row.values.get(column)) is None or value == gold or not (text := solution_in(value)):
+            if (value := _cell(row, column)) is None or value == gold or not (text := solution_in(value)):
                 continue
             text = join_thought(thought, text)
             is_sure = column == self.solution and (self.is_solution_sure or as_number(gold) is not None)
-            is_marked = any(mark in text for mark in ("####", "\\boxed", CLOSE))
+            is_marked = "####" in text or "\\boxed" in text or has_thought(text)
             if (is_sure or is_marked) and as_number(text) is None and working_in(text, gold):
                 return text
         return join_thought(thought, gold) if thought else ""
@@ -175,7 +176,7 @@ class Layout:
     def _asked(self, row: Row) -> tuple[Problem, Options | None]:
         if row.fault:
             raise BadRow(row.fault)
-        values = {name: unrendered(row.values.get(name)) for name in self.fields}
+        values = {name: unrendered(_cell(row, name)) for name in self.fields}
         texts = {name: self._text(name, value) for name, value in values.items()}
         if not all(texts.values()):
             self._check_gaps(texts)
@@ -222,6 +223,8 @@ def find_layout(
     free = [name for name in answers if name and (name not in fields_of(template) or name in _CHATS)]
     if not (answer := _first(free, names)) and needs_answer:
         return None
+    if answer == "answers" and not named:  # Beside a column that names the right one, they are a quiz's options.
+        answer = _first(_NAMING_AN_OPTION, names) or answer
     layout = Layout(template, answer, bool(columns.prompt or columns.target), bool(columns.target))
     if columns.solution and fold_name(columns.solution) in names:
         layout = replace(layout, solution=fold_name(columns.solution), is_solution_sure=True)
@@ -232,13 +235,14 @@ def find_layout(
         solution = _first((*_SOLUTIONS, *_REPLIES), unasked)
         layout = replace(layout, solution=solution, is_solution_sure=solution in _SOLUTIONS)
     others = [name for name in names if name not in layout.columns]
+    is_quiz = answer in (*_NAMING_AN_OPTION, "correct_answer")
     return replace(
         layout,
         thought=_first(["reasoning_content"], others),
         tools=_first(_TOOLS, others),
         allowed=_first([ALLOWED], others),
         system=_first(_SYSTEMS, others),
-        options=option_columns(others),
+        options=option_columns(others) or (["answers"] if "answers" in others and is_quiz else []),
         option_by="letter",
     )
 
@@ -277,6 +281,13 @@ def unknown_layout(
         f"{' and the '.join(remedies)}. For a table, give --target NAME. Or choose with "
         f"{' and '.join(remedies.values())}. If the first row does not name the columns, call them 1, 2 and so on."
     )
+
+
+def _cell(row: Row, name: str) -> Any:
+    """A chat that was saved in a spreadsheet is the text of its list."""
+    value = row.values.get(name)
+    is_list_of_objects = isinstance(value, str) and value.startswith("[{")
+    return chat if is_list_of_objects and is_chat(chat := as_list(value)) else value
 
 
 def _templates(columns: Columns, known: str) -> list[str]:

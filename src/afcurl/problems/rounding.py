@@ -3,12 +3,17 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from math import floor, log10
+from itertools import combinations
+from math import comb, floor, log10
 from statistics import quantiles
 
 from afcurl.core.numbers import as_number, mostly_numbers
 
+Values = Sequence[float | str]  # A cell that is no number stays text.
+
 _MOST_PLACES = 12
+_MOST_COMPARED = 20  # columns
+_WORTH_A_DIGIT = 0.01  # of the rows
 _STEPS = 20  # across the usual range of a column, at least
 _CROWDED = 0.15  # of the rows in one rounded value
 _TOLERATED = 0.005  # of a label's rows, which noise may account for
@@ -24,8 +29,14 @@ def decimal_places(columns: Mapping[str, Sequence[str]], golds: Sequence[str]) -
             continue
         in_file[name] = next((n for n in range(_MOST_PLACES) if all(round(x, n) == x for x in numbers)), _MOST_PLACES)
         places[name] = min(in_file[name], _usual_places(numbers))
-        while places[name] < in_file[name] and _is_crowded(exact[name], places[name], golds):
+        while places[name] < in_file[name] and _hides_too_much(exact[name], places[name], golds):
             places[name] += 1
+
+    for first, second in combinations(list(places)[:_MOST_COMPARED], 2):
+        # The label may say which of two readings is the larger.
+        while places[first] < in_file[first] and _ties_decide(exact[first], exact[second], places[first], golds):
+            places[first] += 1
+            places[second] = min(in_file[second], max(places[first], places[second]))
 
     def loss(places: Mapping[str, int]) -> float:
         rounded = (_rounded(exact[name], places.get(name)) for name in exact)
@@ -45,8 +56,11 @@ def _usual_places(numbers: Sequence[float]) -> int:
     return max(0, -floor(log10((high - low or max(numbers) - min(numbers)) / _STEPS)))
 
 
-def _is_crowded(values: Sequence[float | str], places: int, golds: Sequence[str]) -> bool:
-    """An outlier, or a code such as -999, stretches the range, and the real readings fall into one step."""
+def _hides_too_much(values: Values, places: int, golds: Sequence[str]) -> bool:
+    """Return whether one rounded value holds the point where the label changes, or a crowd of different readings.
+
+    Such a crowd comes from an outlier or a code such as -999, which stretches the range.
+    """
     steps = defaultdict(list)
     for step, value, gold in zip(_rounded(values, places), values, golds, strict=True):
         steps[step].append((value, gold))
@@ -55,7 +69,26 @@ def _is_crowded(values: Sequence[float | str], places: int, golds: Sequence[str]
         hidden = len(rows) - max(counts.values())
         if hidden > _CROWDED * len(values) and len({gold for _, gold in rows}) > 1:
             return True
+        if _decides(rows, golds):
+            return True
     return False
+
+
+def _ties_decide(first: Values, second: Values, places: int, golds: Sequence[str]) -> bool:
+    pairs = ((a, b, gold) for a, b, gold in zip(first, second, golds, strict=True) if type(a) is type(b) is float)
+    return _decides(
+        [(float(a) - float(b), gold) for a, b, gold in pairs if f"{a:.{places}f}" == f"{b:.{places}f}"], golds
+    )
+
+
+def _decides(rows: Sequence[tuple[float | str, str]], golds: Sequence[str]) -> bool:
+    """Return whether one threshold parts the labels of enough rows to matter, too cleanly for chance."""
+    counts = Counter(gold for _, gold in rows)
+    fewer = min(counts.values(), default=0)
+    if len(counts) != 2 or len(set(rows)) < 3 or fewer < _WORTH_A_DIGIT * len(golds) or comb(len(rows), fewer) < 1e5:
+        return False
+    first, second = (sorted(value for value, gold in rows if gold == label) for label in counts)
+    return bool(first[-1] < second[0] or second[-1] < first[0])  # type: ignore[operator]
 
 
 def _unlearnable(questions: Iterable[Hashable], golds: Sequence[str]) -> float:
@@ -71,5 +104,5 @@ def _value(cell: str) -> float | str:
     return cell if (number := as_number(cell)) is None else number
 
 
-def _rounded(values: Sequence[float | str], places: int | None) -> list[float | str]:
+def _rounded(values: Values, places: int | None) -> list[float | str]:
     return [value if places is None or isinstance(value, str) else round(value, places) for value in values]

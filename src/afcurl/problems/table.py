@@ -107,6 +107,8 @@ def _leaks(columns: dict[str, list[str]], golds: Sequence[str], settings: Column
             settings.target,
             ",".join(telling),
         )
+    if leaks:
+        log.warning("`train` stops until %s is in columns.drop or columns.keep.", ", ".join(leaks))
     return leaks
 
 
@@ -120,13 +122,15 @@ def _headings(table: Sequence[Row]) -> dict[str, str]:
 
 
 def _unnamed_columns(table: Sequence[Row]) -> list[str]:
-    """A first column without a heading holds row names. Any other is the sign of a header in two rows."""
+    """Distinct values in a first column without a heading are row names. Any other may be a reading."""
     places = {
         place
         for row in table
         for place, (heading, cell) in enumerate(zip(row.header, row.cells, strict=False), 1)
-        if place > 1 and not heading and str(cell or "").strip()
+        if not heading and str(cell or "").strip()
     }
+    if len({str(row.cells[:1]) for row in table}) > len(table) / 2 + 1:
+        places.discard(1)
     for place in sorted(places):
         log.warning("Column %d has values and no heading, so it is left out. Name every column in one row.", place)
     return [f"column {place}, which has no heading" for place in sorted(places)]

@@ -25,6 +25,7 @@ class Calls(Kind):
 
     are_calls: bool = False  # A reply in words then means that no call is due.
     schema: str = ""
+    has_own_column: bool = False  # So does an empty cell there.
 
     @classmethod
     def fit(cls, golds: Golds) -> Self | None:
@@ -33,8 +34,10 @@ class Calls(Kind):
         are_calls = bool(structured) and all(_is_call(example.problem.answer) for example in structured)
         is_named = grading.kind == "json" or grading.json_schema
         is_found = 2 * len(structured) > len(sample) or (are_calls and all(map(_is_reply, sample)))
-        is_found = is_found or golds.column in CALL_COLUMNS
-        return cls(are_calls, grading.json_schema) if is_named or (is_found and grading.kind == "auto") else None
+        has_own_column = are_calls and golds.column in CALL_COLUMNS
+        if is_named or ((is_found or has_own_column) and grading.kind == "auto"):
+            return cls(are_calls, grading.json_schema, has_own_column)
+        return None
 
     def extended(self, golds: Golds, own: Kind | None) -> Self | None:
         return replace(self, schema=golds.grading.json_schema) if super().extended(golds, own) else None
@@ -43,8 +46,11 @@ class Calls(Kind):
         problem = example.problem
         is_json = problem.answer.startswith(("{", "[")) and JsonGrader().fits(problem.answer, problem)
         is_in_words = problem.answer and not problem.answer.startswith(("{", "[", "<", "`"))
-        if self.are_calls and (example.cell == [] or (is_in_words and _is_reply(example))):
+        is_empty = example.cell in ([], "[]") or (self.has_own_column and not problem.answer)
+        if self.are_calls and (is_empty or (is_in_words and (self.has_own_column or _is_reply(example)))):
             problem = replace(problem, answer=NO_CALL, also=(), solution="")
+        elif is_empty:
+            problem = replace(problem, answer="[]")
         elif not is_json:
             raise BadRow(f"its gold {super().read(example).answer!r:.60} is not a JSON object or list")
         if self.schema and (fault := self._validator.fault(problem.answer)):

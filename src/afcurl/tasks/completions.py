@@ -48,20 +48,22 @@ def read_completions(source: Source, settings: ReadingSettings, kind: Kind | Non
     distinct = {(one.problem.prompt or place, one.problem.answer): one for place, one in enumerate(examples)}
     golds = golds_in(list(distinct.values()), layouts[0].answer if layouts else "", settings)
     kind = kind or fit_kind(golds)
-    return [one._replace(example=_read(kind, one.example)) if one.example else one for one in completed], kind
+    return [_read(kind, one, for_rewards) for one in completed], kind
 
 
-def _read(kind: Kind, example: Example) -> Example:
+def _read(kind: Kind, row: Completed, for_rewards: bool) -> Completed:
+    if not (example := row.example):
+        return row
     with suppress(BadRow):  # A gold that is unlike the others is still graded.
-        return example._replace(problem=kind.read(example))
-    return example
+        example = example._replace(problem=kind.read(example))
+    if example.problem.answer or for_rewards:
+        return row._replace(example=example)
+    return Completed(row.origin, None, "it has no gold answer")
 
 
 def _completed(row: Row, layouts: Sequence[Layout], for_rewards: bool) -> Completed:
     try:
-        layout = next((one for one in layouts if row.fault or one.golds(row)[0]), None)
-        if not (layout or for_rewards):
-            raise BadRow("it has no gold answer")
+        layout = next((one for one in layouts if row.fault or one.golds(row)[0]), layouts[0] if layouts else None)
         problem, cell = layout.example(row) if layout else (Problem("", origin=row.origin), None)
         if "completion" not in row.values:
             raise BadRow("it has no completion")

@@ -1,10 +1,12 @@
 """A set of labels for each row, which may be empty. It is scored by the F1 of each row's set."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from itertools import chain
+from typing import Any, Self
 
 from afcurl.core.attempts import Attempt, ByProblem
 from afcurl.core.errors import AfcurlError, BadRow
@@ -19,10 +21,12 @@ from afcurl.tasks.classical import classify
 from afcurl.tasks.kind import Golds, Kind, Reading, Teaching
 from afcurl.tasks.labels import MAX_LABELS, label_table, rates_of
 
-Form = Literal["list", "multi-hot", ";", "|", ","]
+log = logging.getLogger(__name__)
 
 _NONE = "none"
-_FORMS: tuple[Form, ...] = ("multi-hot", "list", ";", "|", ",")
+_SEPARATORS = (";#", ";", "|", "\n", "、", "，", ",")
+# Python, R and databases print a collection in brackets.
+_COLLECTION = re.compile(r"(?:c|set|character)?[(\[{](.*)[)\]}]", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class LabelSet(Kind):
     detail_names = ("f1", "micro_f1", "macro_f1", "labels")
 
     labels: tuple[str, ...]
-    form: Form  # how the training file wrote a set, and so how `predict` does
+    form: str  # how the training file wrote a set, and so how `predict` does: "list", "multi-hot" or a separator
 
     @classmethod
     def fit(cls, golds: Golds) -> Self | None:
@@ -43,10 +47,14 @@ class LabelSet(Kind):
         if (form := _form_of(golds)) is None:
             return None
         if form == "multi-hot":
-            width = max(len(as_list(example.cell) or ()) for example in golds.examples)
+            width = max(len(_bits(example.cell) or ()) for example in golds.examples)
             if golds.names and len(golds.names) != width:
                 raise AfcurlError(f"columns.names has {len(golds.names)} names for {width} labels.")
             return cls(tuple(golds.names or map(str, range(width))), form)
+        if blank := sum(example.cell in ("", None) for example in golds.examples if form != "list"):
+            log.warning(
+                "%d rows have an empty cell, which means that no label applies. NA marks a row unlabelled.", blank
+            )
         return cls((), form)._with_labels_of(golds)
 
     def extended(self, golds: Golds, own: Kind | None) -> Self:
@@ -106,7 +114,7 @@ class LabelSet(Kind):
     def details(self, problems: ByProblem) -> dict[str, Any]:
         k = len(problems[0])
         wanted, given, right = Counter[str](), Counter[str](), Counter[str]()
-        for attempt in (one for attempts in problems for one in attempts):
+        for attempt in chain.from_iterable(problems):
             gold, answer = self.members(attempt.answer), self.members(attempt.extracted or "")
             wanted.update(gold)
             given.update(answer)
@@ -130,6 +138,8 @@ class LabelSet(Kind):
 
     def _written(self, items: Iterable[str]) -> str:
         given = set(map(fold, items))
+        # A file may mix commas with its own separator.
+        given |= {fold(part) for item in given - set(map(fold, self.labels)) for part in item.split(",")}
         return self._separator.join(label for label in self.labels if fold(label) in given) or _NONE
 
     def _set_bits(self, bits: Sequence[int]) -> list[str]:
@@ -142,12 +152,14 @@ class LabelSet(Kind):
             return self._set_bits(bits) if bits and len(bits) == len(self.labels) else None
         if self.form != "list":
             return _split(cell, self.form)
-        return None if cell is None else _split(cell, ";" if self._separator == "; " else ";|,")
+        return None if cell is None else _split(cell, *((";",) if self._separator == "; " else (";", "|", ",")))
 
     def _with_labels_of(self, golds: Golds) -> Self:
         counts = Counter(item for example in golds.examples for item in self._items(example.cell) or ())
         known = set(map(fold, self.labels))
         new = {fold(item): item for item, _ in reversed(counts.most_common()) if fold(item) not in known}
+        single = known | new.keys()
+        new = {key: item for key, item in new.items() if "," not in key or not single >= {*map(fold, key.split(","))}}
         return replace(self, labels=(*self.labels, *(new[key] for key in sorted(new))))
 
 
@@ -166,48 +178,71 @@ class SetGrader(Grader):
         return "; ".join(named) or None
 
 
-def _form_of(golds: Golds) -> Form | None:
+def _form_of(golds: Golds) -> str | None:
     cells = [example.cell for example in golds.examples[:: len(golds.examples) // 5000 + 1]]
     vectors = [bits for cell in cells if (bits := _bits(cell))]
     if 2 * len(vectors) > len(cells) and len(set(map(len, vectors))) == 1 and len(vectors[0]) > 1:
         return "multi-hot" if golds.is_declared else None
-    are_lists = 2 * sum(as_list(cell) is not None for cell in cells) > len(cells)
-    for form in ("list",) if are_lists else _FORMS[2:]:
-        sets = [frozenset(map(fold, items)) for cell in cells if (items := _split(cell, form)) is not None]
-        if _are_sets(sets, form, golds.is_declared):
+    are_lists = 2 * sum(_listed(cell) is not None for cell in cells) > len(cells)
+    for form in ("list",) if are_lists else _SEPARATORS:
+        rows = [[*map(fold, items)] for cell in cells if (items := _split(cell, form)) is not None]
+        if 20 * sum(len(set(row)) < len(row) for row in rows) > len(rows):  # A set holds nothing twice.
+            if are_lists and golds.is_declared:
+                raise AfcurlError(
+                    f"'{golds.column}' holds sequences, and not sets of labels. Write each as a JSON object."
+                )
+        elif _are_sets(rows, form, golds.is_declared):
             return form
     return None
 
 
-def _are_sets(sets: Sequence[frozenset[str]], form: Form, is_declared: bool) -> bool:
+def _are_sets(rows: Sequence[Sequence[str]], form: str, is_declared: bool) -> bool:
     """Labels recur in several combinations. The parts of one label, and the spellings of one answer, do not."""
-    rows, combinations = (Counter(item for own in group for item in own) for group in (sets, set(sets)))
-    if not 2 <= len(rows) <= MAX_LABELS or all(len(own) == 1 for own in sets):
+    sets = [*map(frozenset, rows)]
+    uses, combinations = (Counter(chain.from_iterable(group)) for group in (sets, set(sets)))
+    if not 2 <= len(uses) <= MAX_LABELS or all(len(own) == 1 for own in sets):
         return False
     if form == "list" and is_declared:
-        return len(rows) < rows.total()
-    if 2 * len(rows) > rows.total() or not (combined := {item for own in sets if len(own) > 1 for item in own}):
+        return len(uses) < uses.total()
+    combined = {item for own in sets if len(own) > 1 for item in own}
+    are_words = all(as_number(item) is None and (len(item) == 1 or form_of(item) == "text") for item in combined)
+    if 2 * len(uses) > uses.total() or not combined or not (is_declared or are_words):
         return False
-    if not is_declared and any(as_number(item) is not None or form_of(item) != "text" for item in combined):
+    # In "Portland, OR" and "Yes, probably", no part stands alone or changes its place.
+    places = {(item, place) for row in rows if len(row) > 1 for place, item in enumerate(row)}
+    moves = is_declared and are_words and len(places) > len(combined)
+    if not moves and not any(len(own) == 1 and own <= combined for own in sets):
         return False
     recurring = sum(combinations[item] > 1 for item in combined)
     return recurring > 0 if is_declared and form != "," else recurring >= 2 / 3 * len(combined)
 
 
-def _split(cell: Any, separators: str) -> list[str] | None:
+def _listed(cell: Any) -> list[Any] | None:
+    if (items := as_list(cell)) is None and isinstance(cell, str) and (inside := _COLLECTION.fullmatch(cell.strip())):
+        return [] if cell == "character(0)" else [item.strip(" '\"") for item in inside[1].split(",")]
+    return items
+
+
+def _split(cell: Any, *separators: str) -> list[str] | None:
     try:
-        if (items := as_list(cell)) is None:
+        if (items := _listed(cell)) is None:
             if (text := as_text(cell)) and not without_gap(text):
                 return None
-            is_whole = separators == "list" or as_number(text) is not None
-            items = [text] if is_whole else re.split(f"[{re.escape(separators)}]", text)
+            is_whole = separators == ("list",) or as_number(text) is not None
+            items = [text] if is_whole else re.split("|".join(map(re.escape, separators)), text)
         return [text for text in map(as_text, items) if fold(text) not in ("", _NONE)]
     except BadRow:
         return None
 
 
 def _bits(cell: Any) -> list[int] | None:
-    # NumPy writes an array without commas.
-    items = as_list(re.sub(r"(?<=[\d.]) +(?=\d)", ",", cell) if isinstance(cell, str) else cell)
-    numbers = [as_number(str(int(item) if isinstance(item, bool) else item)) for item in items or ()]
-    return [int(number == 1) for number in numbers] if numbers and set(numbers) <= {0, 1} else None
+    if isinstance(cell, str):  # NumPy writes an array without commas.
+        text = cell.strip()
+        cell = (
+            re.findall(r"[^\s,;\[\]()]+", text)
+            if text.startswith(("[", "(")) or len(re.split("[,; ]", text)) > 2
+            else None
+        )
+    words = [str(item).lower() for item in cell] if isinstance(cell, list) else []
+    bits = [{"true": 1.0, "false": 0.0}.get(word, as_number(word)) for word in words]
+    return [int(bit == 1) for bit in bits] if bits and set(bits) <= {0, 1} else None

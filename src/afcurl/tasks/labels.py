@@ -28,7 +28,8 @@ NO_LABEL = "(no label)"
 
 _MANY_LABELS = 16
 _FEW_NUMBERS = 10  # where nothing says that they are labels, as the answers to sums recur too
-_FEW_CODES = 20  # in a target; more whole numbers are amounts, unless they count up from 0 or 1
+_FEW_CODES = 20  # in a target; more whole numbers are amounts, unless they number its classes
+_NAMES_CLASSES = re.compile(r"label|class|categ|intent|type|code|(?:^|_)id$|^y$|^target$")
 _TOO_FEW_ROWS = 8
 _WHOLE_CONFUSION, _CONFUSIONS_SHOWN, _LABELS_SHOWN = 8, 10, 20
 _BITS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -56,7 +57,7 @@ class Labels(Kind):
             labels = offered.pop()
         if not labels and len(offered) <= 1 and golds.grading.kind in ("auto", "choice"):
             counts = _without_strays(golds.counts)
-            if golds.grading.kind == "choice" or _recur(counts, golds.is_declared):
+            if golds.grading.kind == "choice" or _recur(counts, golds.is_declared, golds.column):
                 labels = _distinct_labels(counts)
         if not labels:
             return None
@@ -230,6 +231,11 @@ class Labels(Kind):
         folded = Counter(label.casefold() for label in self.labels)
         if alike := [label for label in self.labels if folded[label.casefold()] > 1]:
             log.warning("%s are each common, so they stay apart. grader.choices can merge them.", _listed(alike))
+        words = Counter(tuple(sorted(re.findall(r"\w+", label))) for label in self.labels)
+        if any(count > 1 and len(set(own)) > 1 for own, count in words.items()):
+            log.warning(
+                "Some labels have the same words in another order. A set needs ; between its labels, in `labels`."
+            )
         for label in sorted(self._too_rare)[:_LABELS_SHOWN]:
             near = get_close_matches(label, set(self.labels) - self._too_rare, n=1)
             hint = f" Is it a misspelling of {near[0]!r}?" if near else ""
@@ -268,13 +274,13 @@ def _distinct_labels(counts: Counter[str]) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def _recur(counts: Counter[str], is_declared: bool) -> bool:
+def _recur(counts: Counter[str], is_declared: bool, column: str) -> bool:
     if len(counts) > 100 * MAX_LABELS:
         return False
     labels, rows, usual = len({_spelling(gold).casefold() for gold in counts}), counts.total(), _usual_form(counts)
     if len(counts) < 2 or labels > rows / 2 or len(_distinct_labels(counts)) < 2:
         return False
-    if is_declared and _are_amounts(counts):
+    if is_declared and _are_amounts(counts, column):
         return False
     if is_declared and labels > MAX_LABELS:
         raise AfcurlError(f"There are {labels:,} different labels, over the limit of {MAX_LABELS:,}. Merge rare ones.")
@@ -285,14 +291,14 @@ def _recur(counts: Counter[str], is_declared: bool) -> bool:
     return labels <= min(MAX_LABELS, rows / 4) and not any(_form(gold) == "maths" for gold in counts)
 
 
-def _are_amounts(counts: Counter[str]) -> bool:
+def _are_amounts(counts: Counter[str], column: str) -> bool:
     if len(counts) <= _FEW_NUMBERS or sum(form_of(gold) == "number" for gold in counts) < 0.9 * len(counts):
         return False
     numbers = {number for gold in counts if (number := as_number(gold)) is not None}
     if not numbers or not all(number.is_integer() for number in numbers):
         return len(counts) > _FEW_CODES or bool(numbers)
     counts_up = min(numbers) in (0, 1) and len(numbers) >= 0.9 * max(numbers)
-    return len(numbers) > _FEW_CODES and not counts_up
+    return len(numbers) > _FEW_CODES and not (counts_up and _NAMES_CLASSES.search(column))
 
 
 def _without_strays(counts: Counter[str]) -> Counter[str]:

@@ -15,7 +15,7 @@ class Maths(Kind):
 
     @classmethod
     def fit(cls, golds: Golds) -> Self:
-        forms = [form_of(example.problem.answer) for example in golds.sample()]
+        forms = [*map(form_of, {example.problem.answer for example in golds.sample()})]
         is_amount = len(golds.counts) > 2 and forms.count("number") >= 0.9 * len(forms)
         names_grader = golds.grading.kind != "auto" or golds.grading.function
         if golds.is_declared and is_amount and not names_grader and golds.column not in ("answer", "result"):

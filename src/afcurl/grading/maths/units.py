@@ -31,7 +31,7 @@ _CJK_HEDGE = re.compile(
 _DATA_UNIT = re.compile(r"((?i:[kmgtp]))(i?)(bit|b|B)(ps)?")
 _CARDINAL = re.compile(
     r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
-    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|\w*illion|dozen|lakh|crore|bn)s?"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|\w*illion|dozen|lakh|crore|bn|grand)s?"
 )
 _ORDINAL = re.compile(r"third|fifth|eighth|ninth|twelfth|(?:four|six|seven|ten|eleven|\w+teen|\w+tie|hundred)th")
 _PART = re.compile(rf"(?:{_ORDINAL.pattern})s|(?:thousand|\w*illion)ths?")

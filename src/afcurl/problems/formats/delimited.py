@@ -1,6 +1,7 @@
 """CSV, TSV and a spreadsheet's text export."""
 
 import csv
+import logging
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,8 @@ from afcurl.core.errors import AfcurlError
 from afcurl.problems.formats import rows
 from afcurl.problems.formats.rows import Reread, Row, Wanted
 from afcurl.problems.formats.text import text_lines
+
+log = logging.getLogger(__name__)
 
 Line = tuple[str, list[str]]  # its place, and its cells
 
@@ -36,8 +39,10 @@ def read_delimited(path: Path, wanted: Wanted, columns: Columns) -> Iterable[Row
 
     width = len(first[0][1] if first else heads[separator][header]) if heads[separator] else 0
 
+    doubted: set[int] = set()  # The rows are read more than once, and each doubt is to be told once.
+
     def grid() -> Iterator[Row]:
-        lines = islice(_lines(path, columns.encoding, separator, width), header, None)
+        lines = islice(_lines(path, columns.encoding, separator, width, doubted), header, None)
         return rows.under_header(chain(first, lines) if first else _with_row_names(lines, separator), wanted)
 
     return Reread(grid, separator)
@@ -62,7 +67,7 @@ def _evenness(head: Sequence[Sequence[str]], separator: str) -> tuple[int, bool,
     return max(map(widths.count, widths), default=0), separator != ",", max(widths, default=0)
 
 
-def _lines(path: Path, encoding: str, separator: str, width: int) -> Iterator[Line]:
+def _lines(path: Path, encoding: str, separator: str, width: int, doubted: set[int]) -> Iterator[Line]:
     # Spaces between a closing quote and the separator are harmless, but strict mode would stop at them.
     spaces = re.compile(rf'(?<=[^\s"{re.escape(separator)}]") +(?={re.escape(separator)}\s*"|$)')
     source = (spaces.sub("", line) if '" ' in line else line for line in text_lines(path, encoding))
@@ -75,9 +80,12 @@ def _lines(path: Path, encoding: str, separator: str, width: int) -> Iterator[Li
             taken.append(line)
         return line
 
+    def are_rows(lines: Sequence[str]) -> bool:
+        return all(line.count(separator) == width - 1 for line in lines if line.strip())
+
     def is_unquoted(lines: Sequence[str]) -> bool:
         """Programs often write tabs and bars with no quoting, so a quote is text if each line is a whole row."""
-        return separator in "\t|" and all(line.count(separator) == width - 1 for line in lines if line.strip())
+        return separator in "\t|" and are_rows(lines)
 
     def new_reader() -> Iterator[list[str]]:
         return csv.reader(iter(take, None), delimiter=separator, skipinitialspace=True, strict=True)
@@ -101,6 +109,11 @@ def _lines(path: Path, encoding: str, separator: str, width: int) -> Iterator[Li
             put_back.extendleft(reversed(taken[1:]))
             del taken[1:]
             reader = new_reader()
+        if len(taken) > 2 and width > 1 and number not in doubted and are_rows(taken):
+            doubted.add(number)
+            log.warning(
+                "%s, line %d: a quote makes one cell of %d lines that look like rows.", path, number, len(taken)
+            )
         yield f"{name}, line {number}", cells
         number += len(taken)
 

@@ -1,0 +1,52 @@
+"""`teach.thoughts` teaches a solution whole."""
+
+import pytest
+import tiny
+from folders import lines
+from served import saying
+
+import afcurl
+
+SETTINGS = {"teach.thoughts": True, "validation.every": 0, "runtime.dtype": "float32"}
+WHOLE = "<think>\n3 * 4 = 12\n</think>\n\nIt is \\boxed{12}."
+CHAT = [
+    {"role": "user", "content": "3 * 4?"},
+    {"role": "assistant", "content": "12", "reasoning_content": "3 * 4 = 12"},
+]
+BARE = "<think>\n3 * 4 = 12\n</think>\n\n\\boxed{12}"
+
+
+def taught(model, row, **settings):
+    afcurl.train(model=model, data=[row], steps=1, batch_size=1, settings=SETTINGS | settings)
+    return lines("run/rollouts.jsonl")[0]["completion"]
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"question": "3 * 4?", "answer": 12, "solution": WHOLE}, WHOLE),
+        ({"question": "3 * 4?", "answer": WHOLE.removeprefix("<think>\n")}, WHOLE),
+        ({"question": "3 * 4?", "answer": 12, "reasoning_content": "3 * 4 = 12"}, BARE),
+        ({"messages": CHAT}, BARE),
+    ],
+)
+def test_the_thought_is_taught_however_the_row_holds_it(model_folder, row, expected):
+    assert taught(model_folder, row) == expected
+
+
+def test_a_template_that_opens_the_thought_does_not_get_a_second_tag():
+    model = tiny.save("model", template=tiny.THINKING)
+    assert taught(model, {"question": "3 * 4?", "answer": WHOLE}) == WHOLE.removeprefix("<think>\n")
+
+
+def test_a_teachers_reply_is_taught_whole_in_the_runs_own_marker(model_folder, server):
+    server.reply = lambda body: saying(WHOLE)
+    completion = taught(
+        model_folder, {"question": "3 * 4?", "answer": 12}, **{"teacher.model": server.url, "region.kind": "tag"}
+    )
+    assert completion == "<think>\n3 * 4 = 12\n</think>\n\nIt is 12.\n<answer>12</answer>"
+
+
+def test_without_the_setting_the_thought_is_left_out(model_folder):
+    row = {"question": "3 * 4?", "answer": "<think>Hm.</think>3 * 4 = 12\n\\boxed{12}"}
+    assert taught(model_folder, row, **{"teach.thoughts": False}) == "3 * 4 = 12\n\\boxed{12}"
