@@ -69,11 +69,8 @@ def test_rounding_keeps_them_where_other_columns_make_every_row_unique(rule):
     for number in range(500):
         a = {"larger": round(random.uniform(100, 900), 2), "skewed": round(random.lognormvariate(-3, 3), 5)}.get(rule)
         a = a or (-999 if number % 7 == 0 else round(random.random(), 3))
-        b = (
-            round(a + random.choice([-1, 1]) * random.uniform(0.01, 0.4), 2)
-            if rule == "larger"
-            else random.randrange(999)
-        )
+        near = round(a + random.choice([-1, 1]) * random.uniform(0.01, 0.4), 2)
+        b = near if rule == "larger" else random.randrange(999)
         is_high = a > {"larger": b, "threshold": 0.3, "skewed": 0.01}[rule]
         rows.append({"a": a, "b": b, "noise": random.randrange(10**6), "y": "high" if is_high else "low"})
     problems = afcurl.data(rows, target="y").problems
@@ -84,7 +81,9 @@ def test_rounding_keeps_them_where_other_columns_make_every_row_unique(rule):
 
 @pytest.mark.parametrize("nothing", ["", "$0.00", "0%", "-999"])
 def test_a_leak_is_found_however_nothing_is_written(nothing):
-    rows = [{"age": n * 7 % 50, "fee": nothing if n % 2 or n < 6 else n * 37 % 997, "y": "ab"[n % 2]} for n in range(200)]
+    rows = [
+        {"age": n * 7 % 50, "fee": nothing if n % 2 or n < 6 else n * 37 % 997, "y": "ab"[n % 2]} for n in range(200)
+    ]
     assert afcurl.data(rows, target="y").leaks == ("fee",)
 
 
@@ -180,6 +179,34 @@ class TestGoingOnFromARun:
         assert RunFolder(Path("run")).task().reader.template == "T {T}, H {H}"
         (result,) = afcurl.evaluate("run", TRAINING / "init-a.csv", limit=20, base=False)
         assert result["trained_on"] >= 19
+
+    def test_its_target_is_inherited_and_its_rows_are_accounted_for(self, parent):
+        train(None, TRAINING / "init-swapped-columns.csv", init=parent)
+        rows = json.loads(Path("run/run.json").read_text())["rows"]
+        assert rows["read"] == 1100 == rows["trained"] + rows["validated"] + sum(rows["left_out"].values())
+        assert sum(RunFolder(Path("run")).task().kind.prior().values()) == rows["trained"]
+
+    def test_the_new_files_own_gaps_and_decimal_mark_are_stored(self, parent):
+        lines = (f"{n},5;{n + 30 if n % 3 else ''};{'open' if n % 2 else 'close'}\n" for n in range(30))
+        Path("a.csv").write_text("T;H;Vent\n" + "".join(lines))
+        train(None, "a.csv", init=parent)
+        reader = RunFolder(Path("run")).task().reader
+        assert reader.decimal == "," and reader.cells["h"].has_gaps and not reader.cells["t"].has_gaps
+
+    def test_another_target_or_kind_takes_none_of_its_labels_columns_or_marker(self, parent):
+        train(None, [{"T": n % 9, "Size": ["big", "small"][n % 2]} for n in range(20)], target="Size", init=parent)
+        assert RunFolder(Path("run")).task().kind.choices == ("big", "small")
+        calls = [{"text": f"Dim {n}", "tools": [{"name": "dim"}], "label": {"to": n}} for n in range(9)]
+        train(None, calls, "calls", {"columns.target": ""}, init=parent)
+        train(None, folders.pumps(), "labels", init="calls")
+        first = [folders.lines(f"{run}/rollouts.jsonl")[0]["completion"][:3] for run in ("calls", "labels")]
+        reader = RunFolder(Path("labels")).task().reader
+        assert first == ['{"t', "\\bo"] and (reader.template, reader.tools) == ("{question}", "")
+
+    def test_a_template_that_rounds_the_new_rule_away_is_refused(self, model_folder):
+        train(model_folder, [{"v": n / 10, "y": "ab"[n > 20]} for n in range(40)], "parent", target="y")
+        with pytest.raises(AfcurlError, match="rounds away what decides the label"):
+            train(None, [{"v": 1 + n / 1000, "y": "ab"[n > 20]} for n in range(40)], init="parent")
 
     def test_changed_base_weights_are_refused(self, parent):
         tiny.save("model", tiny.model(spread=0.3))

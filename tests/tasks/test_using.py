@@ -78,6 +78,28 @@ def test_every_row_comes_back_and_one_that_cannot_be_answered_is_reported(train,
     assert "line 3: it is blank" in caplog.text and "more than the model can read" in caplog.text
 
 
+def test_what_every_training_row_shared_is_given_to_a_row_without_it(train, asked):
+    shared = {"system": "You are Bob.", "tools": [{"name": "dim"}]}
+    rows = [{"question": f"Dim {n}", "answer": {"name": "dim", "arguments": {"to": n}}} for n in range(4)]
+    afcurl.predict(train([row | shared for row in rows]), rows)
+    measured = afcurl.data(rows, recipe="run/config.toml").problems
+    assert all(one.system == "You are Bob." and '"dim"' in one.tools for one in (*asked, *measured))
+    assert "You are Bob.\n\nReply in JSON." in (afcurl.export("run", out="out") / "README.md").read_text()
+
+
+def test_a_row_without_a_part_that_every_question_had_gets_no_prediction(train):
+    rows = [
+        {"passage": f"P {n}", "question": "Is it?", "choices": ["oil", f"gas {n}"], "answer": n % 2 + 1}
+        for n in range(6)
+    ]
+    train(rows)
+    new = [rows[0], rows[0] | {"passage": ""}, rows[0] | {"choices": None}]
+    assert [row["prediction"] is None for row in afcurl.predict("run", new)] == [False, True, True]
+    assert afcurl.predict("run", [{"story": "P", "question": "Is it?", "choices": ["a", "b"]}])[0]["prediction"] is None
+    # A 1 alone may be the second option counted from 0, but training counted from 1.
+    assert afcurl.data(rows[:1], recipe="run/config.toml").problems[0].answer == "A"
+
+
 class TestWithATable:
     @pytest.fixture(autouse=True)
     def _run(self, train):
@@ -128,7 +150,7 @@ def test_a_run_that_is_clearly_below_its_control_is_shipped_only_by_name(model_f
     stop = [lambda event: "stop" if event["step"] == 2 else None]
     afcurl.train(model=model_folder, data=data, steps=4, settings=pretend.SETTINGS | {"guide.steps": 9}, callbacks=stop)
     for use in (lambda **own: afcurl.predict("run", data, **own), lambda **own: afcurl.export("run", out="out", **own)):
-        with pytest.raises(AfcurlError, match=r"clearly worse than its base.* is 0.0%, and the control's is 100.0%"):
+        with pytest.raises(AfcurlError, match=r"clearly below its control.* is 0.0%, and the control's is 100.0%"):
             use()
         assert use(checkpoint=2)
     assert "run is unfinished, at step 2 of 4" in caplog.text

@@ -47,6 +47,13 @@ def test_a_teachers_reply_is_taught_whole_in_the_runs_own_marker(model_folder, s
     assert completion == "<think>\n3 * 4 = 12\n</think>\n\nIt is 12.\n<answer>12</answer>"
 
 
+def test_a_thought_comes_before_a_set_of_labels(model_folder):
+    rows = [{"text": f"Q{n}", "labels": ["hot", "wet"][: n % 2 + 1], "reasoning_content": "Look."} for n in range(4)]
+    afcurl.train(model=model_folder, data=rows, steps=1, settings=SETTINGS)
+    expected = {f"<think>\nLook.\n</think>\n\n\\boxed{{{gold}}}" for gold in ("hot", "hot, wet")}
+    assert {line["completion"] for line in lines("run/rollouts.jsonl")} == expected
+
+
 def test_without_the_setting_the_thought_is_left_out(model_folder):
     row = {"question": "3 * 4?", "answer": "<think>Hm.</think>3 * 4 = 12\n\\boxed{12}"}
     assert taught(model_folder, row, **{"teach.thoughts": False}) == "3 * 4 = 12\n\\boxed{12}"

@@ -93,11 +93,13 @@ def _as_problem(question: Any, columns: Columns, task: Task) -> Problem:
             raise AfcurlError("The row has no question that can be asked, for the reason in the warning above.")
     _check(given.prompt)
     try:
-        tools = tools_in(given.tools) or task.reader.tools
+        tools = tools_in(given.tools)
     except BadRow as reason:
         raise AfcurlError(f"The question cannot be asked: {reason}.") from None
     choices = given.choices or task.kind.choices
-    return Problem(given.prompt.strip(), "", choices, "the question", system=given.system, tools=tools)
+    return task.reader.completed(
+        Problem(given.prompt.strip(), "", choices, "the question", system=given.system, tools=tools)
+    )
 
 
 def _check(question: str) -> None:

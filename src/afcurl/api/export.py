@@ -15,7 +15,7 @@ from afcurl.core.config import Config, override
 from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.files import write_whole
-from afcurl.core.types import ADAPTER_CONFIG, CHAT_TEMPLATE
+from afcurl.core.types import ADAPTER_CONFIG, CHAT_TEMPLATE, joined
 from afcurl.exports.card import model_card
 from afcurl.exports.hub import Repository
 from afcurl.exports.placing import free_paths, staging
@@ -95,6 +95,8 @@ def export(
         override(folder.config_for_use(), settings or {}).in_use(),
         adapter_to_ship(folder, checkpoint),
     )
+    # An instruction that every training row had is a part of the system prompt that users must send.
+    config = override(config, {"prompt.system": joined(folder.task().reader.system, config.prompt.system)})
     with TemporaryDirectory(prefix="afcurl-") as scratch:
         main, beside = free_paths(Path(scratch, "model") if out is None else Path(out), kind)
         folder.check_base(config)

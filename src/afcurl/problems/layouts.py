@@ -59,6 +59,10 @@ class Cells:
     has_gaps: bool
     words: tuple[str, ...] = ()  # where they are few
 
+    def merged(self, other: "Cells") -> "Cells":
+        words = tuple(dict.fromkeys((*self.words, *other.words)))
+        return Cells(self.are_numbers and other.are_numbers, self.has_gaps or other.has_gaps, words)
+
     def spelled(self, text: str) -> str:
         """Write a value as training did, whichever program saved it: TRUE as True, and 20.0 as 20."""
         if self.are_numbers:
@@ -131,14 +135,14 @@ class Layout:
         gold = structured_gold(value, self.answer)
         return [gold] if gold else golds_in(value, self.answer.endswith("s"))
 
-    def with_options(self, table: Sequence[Row], way: str) -> Self:
+    def with_options(self, table: Sequence[Row], way: str, known: str = "") -> Self:
         """Options that all rows share, and that the golds spell out, are the labels of a decision instead."""
         cases = []
         for row in table if self.option_by else ():
             with suppress(BadRow):
                 if options := options_in(row.values, self.options):
                     cases.append((row.origin, self.golds(row)[0], options))
-        found = way_of_naming(cases) if way == "auto" else way
+        found = way_of_naming(cases, known) if way == "auto" else way
         are_labels = found == "text" and len(cases) > 1 and len({tuple(case[2].texts) for case in cases}) == 1
         if found is None and cases and len(self.options) == 1:
             found = "letter"  # Each row is then reported.
@@ -166,12 +170,11 @@ class Layout:
         for column in filter(None, (self.solution, self.answer)):
             if (value := _cell(row, column)) is None or value == gold or not (text := solution_in(value)):
                 continue
-            text = join_thought(thought, text)
             is_sure = column == self.solution and (self.is_solution_sure or as_number(gold) is not None)
             is_marked = "####" in text or "\\boxed" in text or has_thought(text)
             if (is_sure or is_marked) and as_number(text) is None and working_in(text, gold):
-                return text
-        return join_thought(thought, gold) if thought else ""
+                return join_thought(thought, text)
+        return join_thought(thought, "")
 
     def _asked(self, row: Row) -> tuple[Problem, Options | None]:
         if row.fault:

@@ -130,12 +130,14 @@ _WAYS = {"letter": _by_letter, "text": _by_text, "index0": _counted_from(0), "in
 _IN_WORDS = {"letter": "letter", "text": "text", "index0": "number, from 0", "index1": "number, from 1"}
 
 
-def way_of_naming(cases: Iterable[tuple[str, str, Options]]) -> str | None:
-    """The one that fits most of these places, golds and options. None if no gold names an option."""
+def way_of_naming(cases: Iterable[tuple[str, str, Options]], known: str = "") -> str | None:
+    """Return the way, if any, that fits most of these places, golds and options. The `known` way wins a tie."""
     cases = list(cases)
     read = {way: [index_of(gold, options) for _, gold, options in cases] for way, index_of in _WAYS.items()}
     fits = {way: len(cases) - indices.count(None) for way, indices in read.items()}
     best, *others = (way for way in fits if fits[way] == max(fits.values()))
+    if known in (best, *others) and fits[known]:
+        return known
     for other in others:
         for (origin, gold, _), one, two in zip(cases, read[best], read[other], strict=True):
             if one != two:

@@ -19,7 +19,7 @@ from afcurl.problems.formats.rows import BLANK, Reread, Row, Wanted, fold_name, 
 from afcurl.problems.layouts import Cells, Example, Layout, fields_of, find_layout, named_fields, unknown_layout
 from afcurl.problems.sources import rows_of
 from afcurl.problems.survey import Survey, survey
-from afcurl.problems.table import question_for, time_order
+from afcurl.problems.table import cells_with, question_for, time_order
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,15 @@ class Reader:
     unused: tuple[str, ...] = ()  # columns that the model is not shown
     decimal: str = ""
     cells: Mapping[str, Cells] = field(default_factory=dict)  # of a table, by column
-    tools: str = ""  # that every row offers
+    required: tuple[str, ...] = ()  # the template's columns that no row left empty
+    tools: str = ""  # that every row offers, and that a later row without any is given
+    system: str = ""  # likewise
     holds_readings: bool = False  # Equal questions are then separate observations, and not duplicates.
+
+    def completed(self, problem: Problem) -> Problem:
+        if (problem.tools or not self.tools) and (problem.system or not self.system):
+            return problem
+        return replace(problem, tools=problem.tools or self.tools, system=problem.system or self.system)
 
 
 class Parsed(NamedTuple):
@@ -70,17 +77,21 @@ def parse(source: Source, settings: ReadingSettings, reader: Reader, thin: bool 
     if _needs_template(columns, reader):
         template, cells, left_out, leaks = question_for(name, table, columns)
         reader = replace(reader, template=template, cells=cells)
-    layout = _layout(name, table.names, columns, reader, needs_gold).with_options(table.sample, columns.option_by)
+    layout = _layout(name, table.names, columns, reader, needs_gold).with_options(
+        table.sample, columns.option_by, reader.option_by
+    )
     if not needs_gold and not _has_every_gold(table, layout):
         layout = replace(layout, answer="", solution="")
     skipped: list[str] = []
     counts: Counter[str] = Counter()
     stride = ceil(table.length / MOST_TRAINED) if thin else 1
-    examples = list(_thinned(_examples(table, layout, settings, skipped), stride, counts))
+    examples = list(_thinned(_examples(table, layout, reader, settings, skipped), stride, counts))
     problems = [example.problem for example in examples]
     if not any(problem.solution for problem in problems):
         layout = replace(layout, solution="")
-    offered = {problem.tools for problem in problems}
+    if lacking := _lacking(reader, layout, table.names):
+        log.warning("%s has no column '%s', which every question had in training.", name, lacking)
+    usable = [row.values for row in table.sample if not row.fault]
     fitted = replace(
         reader,
         template=layout.template,
@@ -88,7 +99,12 @@ def parse(source: Source, settings: ReadingSettings, reader: Reader, thin: bool 
         option_by=layout.option_by or "",
         unused=tuple(column for column in table.names if column and column not in layout.columns),
         decimal=decimal,
-        tools=offered.pop() if len(offered) == 1 else "",
+        cells=cells_with(reader.cells, table),
+        required=tuple(
+            field for field in layout.fields if all(values.get(field) not in ("", None) for values in usable)
+        ),
+        tools=_shared(problem.tools for problem in problems),
+        system=_shared(problem.system for problem in problems),
         holds_readings=_are_readings(problems, layout),
     )
     order = time_order(table.sample) if columns.target else 0
@@ -108,11 +124,25 @@ def parse_questions(source: Source, columns: Columns, reader: Reader) -> tuple[l
         try:
             question = layout.question(row)
             layout.check_readings(question)
-            questions[index] = replace(question, tools=question.tools or reader.tools)
+            if lacking := _lacking(reader, layout, [name for name, x in row.values.items() if x not in ("", None)]):
+                raise BadRow(f"it has no '{lacking}', which every question had in training")
+            if reader.option_by and not question.choices:
+                raise BadRow("it has no options, which every question had in training")
+            questions[index] = reader.completed(question)
         except BadRow as reason:
             skipped.append(f"{row.origin}: {reason}")
     warn_of_skipped("No prediction for", skipped)
     return rows, questions
+
+
+def _shared(values: Iterable[str]) -> str:
+    return distinct.pop() if len(distinct := set(values)) == 1 else ""
+
+
+def _lacking(reader: Reader, layout: Layout, names: Sequence[str]) -> str:
+    """Name a part of training's question that is missing here. A file with other columns altogether lacks none."""
+    is_part = set(layout.fields) <= set(fields_of(reader.template))
+    return next((name for name in reader.required if is_part and name not in names), "")
 
 
 def _needs_template(columns: Columns, reader: Reader) -> bool:
@@ -161,7 +191,9 @@ def _layout(name: str, names: Sequence[str], columns: Columns, reader: Reader, n
     return replace(layout, cells=reader.cells if layout.template == reader.template else {})
 
 
-def _examples(table: Survey, layout: Layout, settings: ReadingSettings, skipped: list[str]) -> Iterator[Example]:
+def _examples(
+    table: Survey, layout: Layout, reader: Reader, settings: ReadingSettings, skipped: list[str]
+) -> Iterator[Example]:
     columns = settings.columns
     for row in table.rows:
         try:
@@ -178,7 +210,7 @@ def _examples(table: Survey, layout: Layout, settings: ReadingSettings, skipped:
             problem = replace(problem, row_hash=hash(frozenset((key, str(x)) for key, x in row.values.items())))
         if columns.names and (number := as_number(problem.answer)) in range(len(columns.names)):
             problem = replace(problem, answer=columns.names[int(number or 0)])
-        yield Example(problem, gold)
+        yield Example(reader.completed(problem), gold)
 
 
 def _layout_of(row: Row, usual: Layout, columns: Columns) -> Layout:

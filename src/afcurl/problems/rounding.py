@@ -40,7 +40,7 @@ def decimal_places(columns: Mapping[str, Sequence[str]], golds: Sequence[str]) -
 
     def loss(places: Mapping[str, int]) -> float:
         rounded = (_rounded(exact[name], places.get(name)) for name in exact)
-        return _unlearnable(zip(*rounded, strict=True), golds)
+        return unlearnable(zip(*rounded, strict=True), golds)
 
     least = loss({})
     while loss(places) > least + _TOLERATED:
@@ -91,7 +91,7 @@ def _decides(rows: Sequence[tuple[float | str, str]], golds: Sequence[str]) -> b
     return bool(first[-1] < second[0] or second[-1] < first[0])  # type: ignore[operator]
 
 
-def _unlearnable(questions: Iterable[Hashable], golds: Sequence[str]) -> float:
+def unlearnable(questions: Iterable[Hashable], golds: Sequence[str]) -> float:
     """Return the balanced error of the best answer to each question."""
     counts = Counter(golds)
     shares: dict[Hashable, dict[str, float]] = defaultdict(lambda: defaultdict(float))

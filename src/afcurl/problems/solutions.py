@@ -82,8 +82,7 @@ def lessons_in(problems: Sequence[Problem], judge: Judge, whole: bool = False) -
 
 def _other_result(judge: Judge, problem: Problem) -> str | None:
     """Prose that marks nothing is held against a gold only by its numbers: any after the last sum's sign may be it."""
-    thought, text = split_thought(problem.solution)
-    text = text or thought
+    _, text = split_thought(problem.solution)
     if (marked := _marked_answer(judge, problem, text)) is not None:
         return None if judge.is_right(problem, marked, text) else marked
     if judge.is_right_unmarked(problem, text):

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
@@ -64,6 +64,11 @@ def question_for(source: str, table: Survey, columns: Columns) -> Question:
     golds = [str(row.values.get(target)) for row in table.sample]
     described = {fold_name(heading): _described(cells) for heading, cells in kept.items()}
     return Question(_template(kept, golds), described, left_out, _leaks(kept, golds, columns))
+
+
+def cells_with(known: Mapping[str, Cells], table: Survey) -> dict[str, Cells]:
+    """Add what this table's columns hold to what an earlier one's did."""
+    return {name: cells.merged(_described(_column(table.sample, name))) for name, cells in known.items()}
 
 
 def time_order(table: Sequence[Row]) -> int:

@@ -27,7 +27,7 @@ def adapter_to_ship(run: RunFolder, checkpoint: str | int) -> tuple[dict[str, by
         if (change.gain or change.difference).high < 0:
             score, control = change.trained, change.base if change.control is None else change.control
             raise AfcurlError(
-                f"Step {step} of {run.path} is clearly worse than its base: its {score.name} on the dev problems is "
+                f"Step {step} of {run.path} is clearly below its control: its {score.name} on the dev problems is "
                 f"{score.shown(score.value)}, and the control's is {score.shown(control)}. Train it further, or use it "
                 f"regardless with --checkpoint {step}."
             )

@@ -114,11 +114,6 @@ class RunFolder:
         path.parent.mkdir(exist_ok=True)
         write_whole(path, "".join(json.dumps(problem.record()) + "\n" for problem in bare))
 
-    def trained_rows(self) -> list[Problem]:
-        """Return its training rows, or without those, the problems that its steps met."""
-        met = (Problem(line["prompt"], line["answer"] or "") for line in self.records("rollouts"))
-        return self.rows("training") or list(dict.fromkeys(met))
-
     def validations(self) -> list[dict[str, Any]]:
         try:
             return [*map(migrate.current_result, self.records("validation"))]

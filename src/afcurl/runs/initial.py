@@ -1,6 +1,7 @@
 """The adapter that a run starts from: another run's, or one that PEFT saved."""
 
 import json
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from math import sqrt
 from pathlib import Path
@@ -12,8 +13,11 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_FILES, CHAT_TEMPLATE, Problem
 from afcurl.core.weights import model_file
 from afcurl.problems.formats.rows import fold_name
+from afcurl.problems.reader import Reader
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 _SIZES = ("lora.rank", "lora.alpha")
 _NOT_PLAIN = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
@@ -35,6 +39,7 @@ class Parent(NamedTuple):
     task: Task
     train: Sequence[Problem]
     dev: Sequence[Problem]
+    has_same_target: bool = True
 
 
 def read_initial(name: str) -> Initial:
@@ -69,15 +74,32 @@ def with_initial(config: Config, fixed: Collection[str]) -> tuple[Config, set[st
     if not (run := RunFolder(Path(config.init))).exists:
         return with_defaults(config, inherited, fixed), {*fixed, *inherited}, None
     earlier, task = flatten(run.config().model_dump()), run.task()
-    has_same_target = fold_name(earlier["columns.target"]) == fold_name(config.columns.target)
-    if has_same_target and config.columns.target:
-        inherited |= {key: earlier[key] for key in _OF_THE_QUESTION}
+    names_columns = any(key in fixed for key in ("columns.target", "columns.prompt", "columns.answer"))
+    target = config.columns.target if names_columns else earlier["columns.target"]
+    has_same_target = fold_name(earlier["columns.target"]) == fold_name(target)
+    if has_same_target and target:
+        inherited |= {key: earlier[key] for key in ("columns.target", *_OF_THE_QUESTION)}
+    if earlier["teach.thoughts"] and not config.reward.is_users:
+        inherited["teach.thoughts"] = True
     config = with_defaults(config, inherited, fixed)
     run.check_base(config)
     now = flatten(config.model_dump())
-    if not has_same_target or any(now[key] != earlier[key] for key in _OF_THE_QUESTION):
-        task = task.with_unfitted_reader()
-    return config, {*fixed, *inherited}, Parent(task, run.trained_rows(), run.rows("dev"))
+    if not earlier["columns.prompt"] and any(now[key] != earlier[key] for key in _OF_THE_QUESTION):
+        task = Task(Reader(), task.kind)
+    return config, {*fixed, *inherited}, Parent(task, *_rows_of(run), has_same_target)
+
+
+def _rows_of(run: RunFolder) -> tuple[list[Problem], list[Problem]]:
+    """Without its files of rows, take the problems that its steps and its first validation met."""
+    validated = (one for validation in run.validations()[:1] for one in validation["completions"])
+    dev = run.rows("dev") or [Problem(one["prompt"], one["answer"]) for one in validated]
+    if not (train := run.rows("training")):
+        met = (Problem(line["prompt"], line["answer"] or "") for line in run.records("rollouts"))
+        train = list(dict.fromkeys(met))
+        log.warning(
+            "%s did not keep its rows. Only the %d that it met are known, without solutions.", run.path, len(train)
+        )
+    return train, dev
 
 
 def _unusual(peft: Mapping[str, Any]) -> str | None:

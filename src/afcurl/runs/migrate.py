@@ -119,7 +119,8 @@ def _task(run: Path, header: Mapping[str, Any], settings: Mapping[str, Any]) -> 
     # Options stand in the question as "A) ...", and labels that are letters do not.
     first = next(Logs(run).records("rollouts"), {})
     option_by = "letter" if are_letters and "A)" in first.get("prompt", "") else ""
-    return {"reader": {"tools": header.get("tools", ""), "option_by": option_by}, "kind": kind}
+    reader = {"template": settings.get("columns.prompt", ""), "tools": header.get("tools", ""), "option_by": option_by}
+    return {"reader": reader, "kind": kind}
 
 
 def _sign(checkpoints: Checkpoints, step: int) -> None:

@@ -63,11 +63,12 @@ def read_training(
     sources: Sequence[Source], settings: ReadingSettings, task: Task | None = None, parent: Task | None = None
 ) -> list[Dataset]:
     """Read by a run's stored `task`, or else fit one to all the sources. That goes on from `parent` where it can."""
-    known = task or parent
-    reader, files = known.reader if known else Reader(), []
+    reader, files = task.reader if task else Reader(), []
+    if parent and settings.columns.target:  # Its adapter has learned to read a table's row in its own words.
+        reader = Reader(parent.reader.template, cells=parent.reader.cells)
     for source in sources:
         files.append(_parse(source, settings, reader, "train", thin=True))
-        if not reader.template and not is_public(source):  # The user's first file decides for the others.
+        if not reader.answer and not is_public(source):  # The user's first file decides for the others.
             reader = files[-1].reader
     if task is None:
         golds = _golds(files, settings if not all(map(is_public, sources)) else _for_public(settings))
@@ -75,7 +76,7 @@ def read_training(
         if parent and not isinstance(kind, NoGolds):
             kind = parent.kind.of_golds.extended(golds, kind) or kind
         task = Task(reader if reader.template else files[0].reader, _under_reward(kind, files, settings))
-    elif not task.reader.template:
+    else:
         task = Task(reader, task.kind)
     datasets = [_dataset(str(source), file, task) for source, file in zip(sources, files, strict=True)]
     check_solutions(datasets, settings.columns)

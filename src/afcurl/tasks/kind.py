@@ -158,6 +158,10 @@ class Kind:
         """Return the groups that take turns in teaching. With none, rows come in the data's own proportions."""
         return []
 
+    def trained_on(self, problems: Sequence[Problem]) -> Self:
+        """Return the kind as it is stored, where the training rows are not simply those that it was fitted to."""
+        return self
+
     def prior(self) -> Mapping[str, float]:
         """Return how much commoner each answer is in the data than in balanced teaching, up to a factor."""
         return {}

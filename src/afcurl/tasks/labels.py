@@ -48,6 +48,7 @@ class Labels(Kind):
     labels: tuple[str, ...]
     counts: Mapping[str, int] = field(default_factory=dict)  # of rows
     may_be_sums: bool = False  # They are a few numbers that nothing names as labels.
+    mixed_counts: Mapping[str, int] = field(default_factory=dict)  # of the rows trained on, with an earlier run's
 
     @classmethod
     def fit(cls, golds: Golds) -> Self | None:
@@ -146,9 +147,12 @@ class Labels(Kind):
             groups[commonest] += groups.pop(label)
         return [groups[label] for label in sorted(groups)]
 
+    def trained_on(self, problems: Sequence[Problem]) -> Self:
+        return replace(self, mixed_counts=dict(Counter(problem.answer for problem in problems)))
+
     def prior(self) -> Mapping[str, float]:
-        most = max(self.counts.values(), default=1)
-        return {label: most if label in self._too_rare else count for label, count in self.counts.items()}
+        counts = self.mixed_counts or self.counts
+        return {label: max(counts.values()) if label in self._too_rare else count for label, count in counts.items()}
 
     # Scoring.
 

@@ -82,13 +82,23 @@ def split(
     splits = replace(splits, dev=used, left_out=splits.left_out + Counter({_SURPLUS: len(dev) - len(used)}))
     if not earlier_train:
         return splits
-    # Where both runs have a question, this run's gold and its place in the split win. Readings may recur.
-    tested = (problem for dataset in (*tests, *splits.dev_sets) for problem in dataset.problems)
-    known = set() if key is id else set(map(_question, (*train, *tested)))
-    more_train = [problem for problem in earlier_train if _question(problem) not in known]
-    more_dev = [problem for problem in earlier_dev if settings.every and _question(problem) not in known]
-    rows = splits.read + len(more_train) + len(more_dev)
-    return replace(splits, train=[*splits.train, *more_train], dev=[*used, *more_dev], read=rows)
+    # Where both runs have a row, this run's gold and its place in the split win. Each reading cancels only one.
+    same = _reading if task.reader.holds_readings else _question
+    known = Counter(map(same, (problem for dataset in (*read, *tests) for problem in dataset.problems)))
+
+    def is_new(problem: Problem) -> bool:
+        is_known = known[same(problem)] > 0
+        if task.reader.holds_readings:
+            known[same(problem)] -= 1
+        return not is_known
+
+    more_train, more_dev = [*filter(is_new, earlier_train)], [*filter(is_new, earlier_dev)]
+    repeated = len(earlier_train) + len(earlier_dev) - len(more_train) - len(more_dev)
+    left_out = Counter({"are rows of the earlier run that the new files have too": repeated})
+    if not settings.every:
+        left_out[_SURPLUS], more_dev = len(more_dev), []
+    rows = splits.read + len(earlier_train) + len(earlier_dev)
+    return Splits([*splits.train, *more_train], [*used, *more_dev], splits.dev_sets, rows, splits.left_out + left_out)
 
 
 def _hold_out(splits: Splits, sets: Sequence[Dataset], kind: Kind, settings: Validation) -> Splits:
@@ -146,3 +156,7 @@ def _without_shared(splits: Splits, other: Dataset, key: Callable[[Problem], Has
 
 def _question(problem: Problem) -> Hashable:
     return question_key(problem.asked)
+
+
+def _reading(problem: Problem) -> Hashable:
+    return problem.cells or problem.prompt, problem.answer

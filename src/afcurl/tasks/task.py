@@ -27,9 +27,6 @@ class Task:
     reader: Reader
     kind: Kind
 
-    def with_unfitted_reader(self) -> "Task":
-        return Task(Reader(), self.kind)
-
     def without_kind(self) -> "Task":
         """Return a task that works out the kind of any golds that it meets."""
         return Task(self.reader, NoGolds())

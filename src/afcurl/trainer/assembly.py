@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Optimizer
@@ -140,7 +140,8 @@ def _begin(run: RunFolder, setup: Setup, splits: Splits, plan: Plan) -> None:
         "decay_steps": setup.decay_steps,
         "plan": asdict(plan),
     }
-    run.begin(setup.config, setup.task, setup.given, facts)
+    kind = setup.task.kind.trained_on(splits.train) if setup.config.init else setup.task.kind
+    run.begin(setup.config, replace(setup.task, kind=kind), setup.given, facts)
     run.keep_rows("training", splits.train)
     run.keep_rows("dev", splits.dev)
     if setup.parent:

@@ -12,6 +12,7 @@ from afcurl.core.types import Problem
 from afcurl.problems.benchmarks import BENCHMARKS
 from afcurl.problems.formats.in_memory import InMemory
 from afcurl.problems.layouts import Example
+from afcurl.problems.rounding import unlearnable
 from afcurl.problems.solutions import lessons_in
 from afcurl.problems.sources import is_public
 from afcurl.runs.folder import RunFolder
@@ -24,6 +25,8 @@ from afcurl.tasks.task import Task, judge_for
 from afcurl.trainer.defaults import for_solutions, with_stages
 
 log = logging.getLogger(__name__)
+
+_MOST_LOST = 0.05  # of balanced accuracy, to an inherited template's rounding
 
 Given = Mapping[str, InMemory]  # rows from Python, by the names that the settings have for them
 # A writer gives the training problems the solutions that a teacher writes.
@@ -53,9 +56,15 @@ class _Data(NamedTuple):
 
 def new_setup(recipe: Recipe, given: Given, writer: Writer | None = None) -> Setup:
     config, fixed, parent = with_initial(recipe.config, recipe.fixed)
-    sets = _read(config, given, parent=parent.task if parent else None)
+    sets = _read(config, given, parent=parent.task if parent and parent.has_same_target else None)
     _refuse_leaks(sets[0], config.columns.target)
     kind = sets[0].task.kind
+    if parent:
+        _refuse_coarse_template(sets[0], parent, config.init)
+        if kind.prompt_defaults("?") != parent.task.kind.prompt_defaults("?"):  # Its marker cannot hold these answers.
+            config = config.model_copy(update={"region": recipe.config.region})
+            config = override(config, {"prompt.system": recipe.config.prompt.system})
+            fixed = {key for key in fixed if key in recipe.fixed or not key.startswith(("region.", "prompt.system"))}
     config = with_defaults(config, prompt_defaults(kind, sets[0].problems, config.for_judge, fixed), fixed)
     if parent and config.replay and not _can_replay(config, sets[0].task, parent):
         config = override(config, {"replay": False})
@@ -74,8 +83,8 @@ def stored_setup(run: RunFolder, recipe: Recipe, given: Given, group: Group, wri
         sets = _read(config, given, task=task)
     except AfcurlError as error:
         raise AfcurlError(f"{error}\nIt was read as the data of {run.path}. Other data needs another --out.") from error
-    rows = ([*map(Problem.from_record, stored[name])] for name in ("init/training", "init/dev"))
-    data = _Data(sets, given, Parent(task, *rows))
+    train, dev = ([*map(Problem.from_record, stored[name])] for name in ("init/training", "init/dev"))
+    data = _Data(sets, given, Parent(task, train, dev))
     return Setup(config, *data, _split(config, data, writer), stored["decay_steps"])
 
 
@@ -102,10 +111,28 @@ def _refuse_leaks(dataset: Dataset, target: str) -> None:
         )
 
 
+def _refuse_coarse_template(dataset: Dataset, parent: Parent, init: str) -> None:
+    template, problems = dataset.task.reader.template, dataset.problems
+    if not problems[0].cells or template != parent.task.reader.template:
+        return
+    golds = [problem.answer for problem in problems]
+    rounded, exact = unlearnable((p.prompt for p in problems), golds), unlearnable((p.cells for p in problems), golds)
+    if rounded > exact + _MOST_LOST:
+        raise AfcurlError(
+            f"{init} writes a row as '{template}', which rounds away what decides the label in {dataset.name}. "
+            "Give a template with more digits in columns.prompt, or start a run without --init."
+        )
+
+
 def _can_replay(config: Config, task: Task, parent: Parent) -> bool:
     """A reward function needs a row's every column, which a run does not keep."""
     is_asked_alike = not config.columns.target or task.reader.template == parent.task.reader.template
-    if is_asked_alike and task.kind.name == parent.task.kind.name and not config.reward.function:
+    if (
+        is_asked_alike
+        and parent.has_same_target
+        and task.kind.name == parent.task.kind.name
+        and not config.reward.function
+    ):
         return True
     log.warning("The rows of %s cannot be mixed with these, so the model may forget them.", config.init)
     return False
