@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from afcurl.engine.scheduler import Admission, Row
-from afcurl.policy.attention import Attend, Layer
-from afcurl.policy.kernels.attention import listed_attention
+from afcurl.policy.attention import Attend
+from afcurl.policy.kernels.attention import ListedAttention, Stores
 
 _FOUND_AT_ONCE = 512  # free places. The lowest are taken, so memory that is never needed is never touched.
+_RUN = 64  # A row takes so many places at once, as memory is read faster in order.
 
 
 class PoolCache:
@@ -22,7 +23,7 @@ class PoolCache:
         self.kept: list[Row] = []
         self._places: dict[Row, NDArray[Any]] = {}
         self._free = numpy.empty(0, numpy.int32)
-        self._layers: dict[int, Sequence[Tensor]] = {}
+        self._stores = Stores(size)
 
     def prefill(self, admitted: Sequence[Admission]) -> Attend:
         for row, donor, shared in admitted:  # first, as a donor that has ended may be dropped to make room
@@ -31,15 +32,18 @@ class PoolCache:
         fresh = numpy.split(self._take(sum(counts)), numpy.cumsum(counts)[:-1])
         for (row, donor, shared), own in zip(admitted, fresh, strict=True):
             self._places[row] = numpy.concatenate([self._places.get(donor, self._places[row])[:shared], own])
-        return listed_attention(counts, [self._places[new.row] for new in admitted], self._stores)
+        return ListedAttention(counts, [self._places[new.row] for new in admitted], self._stores)
 
     def decode(self, rows: Sequence[Row], positions: Tensor) -> Attend:
-        for row, place in zip(rows, self._take(len(rows))[:, None], strict=True):
-            self._places[row] = numpy.concatenate([self._places[row], place])
-        return listed_attention([1] * len(rows), [self._places[row] for row in rows], self._stores)
+        for row in rows:
+            if len(self._places[row]) < row.length:
+                run = min(_RUN, row.request.max_new_tokens - len(row.tokens))
+                self._places[row] = numpy.concatenate([self._places[row], self._take(run)])
+        return ListedAttention([1] * len(rows), [self._places[row][: row.length] for row in rows], self._stores)
 
     def retire(self, done: Sequence[Row], moves: Sequence[tuple[int, int]]) -> None:
         for row in done:
+            self._places[row] = self._places[row][: row.length - 1]
             if not self._keeps:
                 del self._places[row]
             elif len(row.tokens) < row.request.max_new_tokens:
@@ -57,8 +61,3 @@ class PoolCache:
                 del self._places[self.kept.pop(0)]
         taken, self._free = self._free[:count], self._free[count:]
         return taken
-
-    def _stores(self, layer: Layer, key: Tensor) -> Sequence[Tensor]:
-        if layer.number not in self._layers:
-            self._layers[layer.number] = [key.new_empty(self.size, *key.shape[1:]) for _ in range(2)]
-        return self._layers[layer.number]

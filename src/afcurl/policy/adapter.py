@@ -33,8 +33,7 @@ class Adapter:
     """Making it puts LoRA in the model, and the model on `device` in `dtype`, one matrix at a time.
 
     `stored_layers` are those of an adapter to be loaded, as an earlier release chose others in some models.
-    Without them, `targets` choose as in PEFT. The other layers get an adapter that stays zero and is never stored,
-    so that the fast paths have one shape.
+    Without them, `targets` choose as in PEFT. The other layers get one of rank 0, which costs nothing.
     """
 
     def __init__(
@@ -75,11 +74,12 @@ class Adapter:
             bases = [model.get_submodule(name) for name in names]
             matrices = [base.weight.T if isinstance(base, Conv1D) else base.weight for base in bases]
             bias = None if bases[0].bias is None else _joined([base.bias for base in bases], device, dtype)
-            frozen = freeze(_joined(matrices, device, dtype), bias, int8, int16=int16)
+            frozen = freeze(_joined(matrices, device, matrices[0].dtype), bias, int8, int16=int16, dtype=dtype)
             projection = Projection(frozen, alpha / rank, self._dropout)
             self._projections.append(projection)
             for name, base, matrix in zip(names, bases, matrices, strict=True):
-                layer = LoraLinear(projection, matrix.shape, rank, generator, isinstance(base, Conv1D), name)
+                own_rank = rank if name in chosen else 0
+                layer = LoraLinear(projection, matrix.shape, own_rank, generator, isinstance(base, Conv1D), name)
                 self.layers[name] = layer.to(device)
                 model.set_submodule(name, layer)
                 mapped.release(base.weight)
@@ -90,8 +90,7 @@ class Adapter:
         for part in (text_body(model), model.get_output_embeddings()):
             part.to(device)
         self.every_layer = [*self.layers.values()]
-        for name in self.layers.keys() - chosen:
-            self.layers.pop(name).requires_grad_(False)
+        self.layers = {name: layer for name, layer in self.layers.items() if layer.rank}
 
     def parameters(self) -> dict[str, nn.Parameter]:
         """The trained tensors under PEFT's names."""

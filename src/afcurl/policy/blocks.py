@@ -4,7 +4,7 @@ At a few rows a model's time goes to starting operations, not to computing them.
 through its own modules, and so does one of these if the two disagree when it loads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 _SIBLINGS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 Block = Callable[[Tensor, Tensor, Tensor, Attend], Tensor]  # with the cosines and sines of each token's position
+Stack = Block  # all of a model's blocks
 
 
 def has_fused_blocks(config: Any) -> bool:
@@ -35,31 +36,37 @@ def sibling_of(config: Any, name: str) -> str:
 class FusedNetwork(Network):
     def forward(self) -> Forward:
         body, eps = self._body, self._config.rms_norm_eps
-        blocks = [
-            self._made(module, Layer(number, module.self_attn.scaling, window, number in self.large_scores), eps)
+        layers = [
+            (module, Layer(number, module.self_attn.scaling, window, number in self.large_scores))
             for number, (module, window) in enumerate(zip(body.layers, self._windows(), strict=True))
         ]
+        stack = self._stack(layers, eps)
 
         def run(ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
             hidden = body.embed_tokens(ids)
             cos, sin = self._angles(hidden, positions)
+            return rms_norm(stack(hidden, cos, sin, attend), body.norm.weight, eps)
+
+        return run
+
+    def _stack(self, layers: Sequence[tuple[Any, Layer]], eps: float) -> Stack:
+        return self._in_turn([_block(module, layer, eps) for module, layer in layers])
+
+    def _in_turn(self, blocks: Sequence[Block]) -> Stack:
+        def stack(hidden: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
             for block in blocks:
                 if self.checkpointing and torch.is_grad_enabled():
                     hidden = checkpoint(block, hidden, cos, sin, attend, use_reentrant=False, preserve_rng_state=False)
                 else:
                     hidden = block(hidden, cos, sin, attend)
-            return rms_norm(hidden, body.norm.weight, eps)
+            return hidden
 
-        return run
+        return stack
 
     def _angles(self, hidden: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         cos, sin = (part[0, :, None] for part in self._body.rotary_emb(hidden, positions[None]))
         sin[..., : sin.shape[-1] // 2].neg_()  # so that rotating is a roll
         return cos, sin
-
-    @staticmethod
-    def _made(module: Any, layer: Layer, eps: float) -> Block:
-        return _block(module, layer, eps)
 
 
 def head_counts(attention: Any) -> tuple[int, int]:

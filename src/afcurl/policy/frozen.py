@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from afcurl.policy import hardware
+from afcurl.policy.kernels.bytes import Bytes, are_built
 from afcurl.policy.kernels.panels import Panels, are_fastest
 
 _INT8_KERNEL_ROWS = 32  # with more, one conversion to floating point is cheaper
@@ -69,18 +70,19 @@ class Paneled(Frozen):
 
     def __init__(self, matrix: Tensor, bias: Tensor | None) -> None:
         self.bias, self.nbytes = bias, 2 * matrix.numel()
-        self._panels = Panels(matrix)
-        self._transposed: Panels | None = None
+        self.panels = Panels(matrix)
+        self._transposed: Bytes | Panels | None = None  # Only training needs it.
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._panels(x) if self.bias is None else self._panels(x).add_(self.bias)
+        return self.panels(x) if self.bias is None else self.panels(x).add_(self.bias)
 
     def backward(self, grad: Tensor) -> Tensor:
-        self._transposed = self._transposed or Panels(self._panels.dense().T)
+        if self._transposed is None:
+            self._transposed = Bytes(self.dense()) if are_built() else Panels(self.dense().T)
         return self._transposed(grad)
 
     def dense(self) -> Tensor:
-        return self._panels.dense()
+        return self.panels.dense()
 
 
 class Int8(Frozen):
@@ -104,13 +106,23 @@ class Int8(Frozen):
 
 
 def freeze(
-    matrix: Tensor, bias: Tensor | None, int8: bool = False, keep_dense: bool = False, int16: bool = False
+    matrix: Tensor,
+    bias: Tensor | None,
+    int8: bool = False,
+    keep_dense: bool = False,
+    int16: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Frozen:
-    """`int16` allows such products where they are faster, for weights that were stored no finer."""
+    """Return the form in which to multiply `matrix` in `dtype`, which is its own unless it is given.
+
+    `int16` allows such products where they are faster, for weights that were stored no finer.
+    """
+    dtype = dtype or matrix.dtype
+    if int16 and not int8 and matrix.is_cpu and dtype == torch.float32 and are_fastest() and _fits_bf16(matrix):
+        return Paneled(matrix if matrix.dtype == torch.bfloat16 else matrix.float(), bias)
+    matrix = matrix.to(dtype)
     if int8:
         return Int8(matrix, bias)
-    if int16 and matrix.is_cpu and matrix.dtype == torch.float32 and are_fastest() and _fits_bf16(matrix):
-        return Paneled(matrix, bias)
     if matrix.is_cpu and matrix.dtype == torch.float32 and hardware.can_pack_halves() and _fits_fp16(matrix):
         return Halved(matrix, bias)
     if matrix.is_cpu and hardware.can_prepack(matrix.dtype):
@@ -119,7 +131,8 @@ def freeze(
 
 
 def _fits_bf16(matrix: Tensor) -> bool:
-    return all(rows.bfloat16().float().equal(rows) for rows in matrix.split(_ROWS_QUANTISED_AT_ONCE))
+    parts = matrix.split(_ROWS_QUANTISED_AT_ONCE)
+    return matrix.dtype == torch.bfloat16 or all(rows.bfloat16().to(rows.dtype).equal(rows) for rows in parts)
 
 
 def _fits_fp16(matrix: Tensor) -> bool:

@@ -30,6 +30,10 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def cpu_has(instructions: str) -> bool:
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get(instructions))
+
+
 def sent_to(device: torch.device, values: Sequence[Any]) -> Tensor:
     """Without waiting for CUDA, which stages the numbers before it returns. MPS would read them after they are gone."""
     return torch.tensor(values).to(device, non_blocking=device.type == "cuda")
@@ -55,8 +59,7 @@ def can_prepack(dtype: torch.dtype) -> bool:
 @cache
 def prefers_onednn() -> bool:
     """For a plain fp32 product. On AMD it has twice the speed of torch's own choice, MKL, and on Intel two thirds."""
-    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    return bool(capabilities.get("sse4a")) and can_prepack(torch.float32)  # only AMD has these instructions
+    return cpu_has("sse4a") and can_prepack(torch.float32)  # Only AMD has these instructions.
 
 
 def prepack(matrix: Tensor) -> Tensor:

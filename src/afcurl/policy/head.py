@@ -8,7 +8,7 @@ from torch import Tensor
 from afcurl.policy.frozen import Frozen, freeze
 from afcurl.policy.kernels.tokens import scored
 
-LOGITS_PER_CHUNK = 12_000_000  # whatever the vocabulary
+LOGITS_PER_CHUNK = 8_000_000  # In fp32 they stay under the 32 MB from which glibc maps fresh pages each time.
 _LOGITS_IN_CPU_CACHE = 500_000
 PREPACKED_UP_TO = 128_000_000  # weights; the packed head is a second copy
 
@@ -27,8 +27,8 @@ class Head:
             # A model's spare rows are ids that mean nothing.
             matrix = linear.weight.detach()[:vocabulary_size]
             bias = None if linear.bias is None else linear.bias[:vocabulary_size]
-            small = matrix.numel() <= PREPACKED_UP_TO
-            self.frozen = freeze(matrix, bias, keep_dense=True, int16=int16) if small else Frozen(matrix, bias)
+            is_packed = int16 or matrix.numel() <= PREPACKED_UP_TO
+            self.frozen = freeze(matrix, bias, keep_dense=True, int16=int16) if is_packed else Frozen(matrix, bias)
 
     def logits(self, states: Tensor) -> Tensor:
         """In fp32, without a gradient."""

@@ -54,8 +54,12 @@ class Projection:
     def scale(self) -> float:
         return self._scale / (1 - self._dropout.rate) if self._dropout.is_on else self._scale
 
+    @property
+    def adapted(self) -> list["LoraLinear"]:
+        return [layer for layer in self.layers if layer.rank]
+
     def masks(self, like: Tensor) -> list[Tensor]:
-        return [self._dropout.mask(like, layer.name) for layer in self.layers] if self._dropout.is_on else []
+        return [self._dropout.mask(like, layer.name) for layer in self.adapted] if self._dropout.is_on else []
 
     def refresh_copy(self, dtype: torch.dtype) -> None:
         """The copy never moves in memory, so a recorded graph goes on reading it."""
@@ -65,6 +69,8 @@ class Projection:
     def product(self, dtype: torch.dtype) -> Product:
         """With the adapter as it is now. Sampling calls this once, and the result for every token."""
         frozen = self.frozen
+        if not self.adapted and not torch.is_grad_enabled():
+            return frozen
         if self.reads_copy:
             return lambda x: frozen(x).addmm_(x @ self._copy[0].T, self._copy[1])
         exact_a, exact_b = self._joined()
@@ -92,7 +98,7 @@ class Projection:
 
 
 class LoraLinear(nn.Module):
-    """One layer of a projection, in the place of the model's own."""
+    """One layer of a projection, in the place of the model's own. At rank 0 it has no adapter."""
 
     def __init__(
         self,
@@ -104,28 +110,29 @@ class LoraLinear(nn.Module):
         name: str,
     ) -> None:
         super().__init__()
-        self.projection, self.transposed, self.name = projection, transposed, name
+        self.projection, self.transposed, self.name, self.rank = projection, transposed, name, rank
         self.out_features, self.in_features = shape
         start = sum(layer.out_features for layer in projection.layers)
-        self._own = slice(start, start + self.out_features)
+        self.columns = slice(start, start + self.out_features)
         projection.layers.append(self)
         bound = 1 / math.sqrt(self.in_features)  # PEFT's initialisation
         self.lora_a = nn.Parameter(torch.empty(rank, self.in_features).uniform_(-bound, bound, generator=generator))
         self.lora_b = nn.Parameter(torch.zeros(self.out_features, rank))
+        self.requires_grad_(rank > 0)
 
     def forward(self, x: Tensor) -> Tensor:
         out = self.projection.product(x.dtype)(x.reshape(-1, x.shape[-1]))
-        return out[:, self._own].contiguous().view(*x.shape[:-1], -1)
+        return out[:, self.columns].contiguous().view(*x.shape[:-1], -1)
 
     # Some models look at a layer's weight or bias without calling it.
     @property
     def weight(self) -> Tensor:
-        matrix = self.projection.frozen.dense()[self._own]
+        matrix = self.projection.frozen.dense()[self.columns]
         return matrix.T if self.transposed else matrix
 
     @property
     def bias(self) -> Tensor | None:
-        return None if (bias := self.projection.frozen.bias) is None else bias[self._own]
+        return None if (bias := self.projection.frozen.bias) is None else bias[self.columns]
 
 
 class _LoraProduct(torch.autograd.Function):

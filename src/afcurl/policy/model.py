@@ -18,7 +18,7 @@ from afcurl.policy.chat import Chat
 from afcurl.policy.frozen import Paneled
 from afcurl.policy.hardware import sent_to
 from afcurl.policy.head import Head
-from afcurl.policy.kernels.attention import listed_attention
+from afcurl.policy.kernels.attention import ListedAttention
 from afcurl.policy.kernels.library import DTYPES, library
 from afcurl.policy.kernels.network import CompiledNetwork
 from afcurl.policy.memory import is_out_of_memory
@@ -157,7 +157,7 @@ class Policy:
         row = joined_row(pairs, in_branches=self.backend is not Backend.TILED)
         positions = self.tensor(row.positions)
         if self.backend is Backend.COMPILED:
-            attend = listed_attention(row.counts, row.places)
+            attend = ListedAttention(row.counts, row.places)
         elif self.backend is Backend.BATCHED:
             attend = padded_attention(row.counts, row.places, self.device)
         else:

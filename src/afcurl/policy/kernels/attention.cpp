@@ -1,26 +1,30 @@
 // Attention in which each sequence lists where its keys stand. So sequences share a prefix's keys, and read no padding.
-#include "vectors.h"
-
-// Some new tokens of one sequence. They are the last of the `length` places that it sees.
-struct Piece {
-    Index first_query, count, first_place, length;
-};
-
-struct Attention {
-    Piece* pieces;
-    int32_t* places;
-    Index piece_count, heads, key_heads, width, window, is_bf16;
-    float scale;
-};
+#include "attention.h"
+#include "matrices.h"
+#include "threads.h"
 
 namespace {
 
-constexpr Index FEW_QUERIES = 16, TOKENS_IN_TILE = 8, KEYS_IN_TILE = 32, KEYS_AHEAD = 8;
+constexpr Index FEW_QUERIES = 16, TOKENS_IN_TILE = 8, KEYS_IN_TILE = 32, VALUES_IN_TILE = 8, KEYS_AHEAD = 8;
 
-// Tokens x heads x width, with `stride` from token to token.
 struct Heads {
     Numbers numbers;
-    Index stride;
+    Index stride, head_stride;  // from token to token, and from head to head
+    Index start(Index token, Index head) const { return token * stride + head * head_stride; }
+};
+
+// One head of the rows at some places, in fp32. If it `FETCHES`, taking a row starts to fetch a later one.
+template <bool FETCHES>
+struct Listed {
+    const float* data;
+    const int32_t* places;
+    Index stride, width, count;
+
+    INLINE const float* operator[](Index row) const {
+        const float* ahead = data + places[std::min(row + KEYS_AHEAD, count - 1)] * stride;
+        for (Index start = 0; FETCHES && start < width; start += 16) __builtin_prefetch(ahead + start);
+        return data + places[row] * stride;
+    }
 };
 
 Index rounded_up(Index count) { return (count + LANES - 1) / LANES * LANES; }
@@ -40,12 +44,17 @@ struct Task {
 
     Index seen_by(Index token) const { return keys - piece.count + token + 1; }
 
+    template <bool FETCHES>
+    Listed<FETCHES> listed(Heads from, Index first) const {
+        return {(float*)from.numbers.data + from.start(0, head), places + first, from.stride, width, keys - first};
+    }
+
     Rows gathered(Heads from, Index first, Index count, float* to) const {
         for (Index key = first; key < first + count; key++) {
-            Index ahead = places[std::min(key + KEYS_AHEAD, keys - 1)] * from.stride + head * width;
+            Index ahead = from.start(places[std::min(key + KEYS_AHEAD, keys - 1)], head);
             for (char *at = from.numbers.address(ahead), *end = from.numbers.address(ahead + width); at < end; at += 64)
                 __builtin_prefetch(at);
-            from.numbers.read(places[key] * from.stride + head * width, width, to + (key - first) * width);
+            from.numbers.read(from.start(places[key], head), width, to + (key - first) * width);
         }
         return {to, width};
     }
@@ -95,6 +104,16 @@ struct Task {
         Index rows = piece.count * group;
         Rows queries = read(query, 0, piece.count, a.scale, scratch.take(rows * width));
         Rows scores{scratch.take(rows * stride), stride}, result{scratch.take(rows * width), width};
+        if (!a.is_bf16) {
+            dots(scores, queries, listed<true>(key, 0), {rows, keys, width});
+            softmax(scores, 0, piece.count);
+            for (Index first = 0; first < keys; first += VALUES_IN_TILE) {
+                Index count = std::min(VALUES_IN_TILE, keys - first);
+                for (Index row = 0; row < count; row++) listed<true>(value, first)[row];
+                multiply(first ? ADD : REPLACE, result, scores.from(0, first), listed<false>(value, first), {rows, width, count});
+            }
+            return write(out, 0, piece.count, result);
+        }
         float* tile = scratch.take(KEYS_IN_TILE * width);
         for (Index first = 0; first < keys; first += KEYS_IN_TILE) {
             Index count = std::min(KEYS_IN_TILE, keys - first);
@@ -146,8 +165,8 @@ struct Task {
                 float *weight = weights[row], *grad_score = grad_scores[row], mean = dot(weight, grad_score, length);
                 along(length, [&](auto at) { at.put(grad_score, at.get(weight) * (at.get(grad_score) - mean)); });
             }
-            multiply(ADD, grad_values, weights.transposed(), own, {seen, width, rows});
-            multiply(ADD, grad_keys, grad_scores.transposed(), queries, {seen, width, rows});
+            multiply(ADD, grad_values, Transposed{weights}, own, {seen, width, rows});
+            multiply(ADD, grad_keys, Transposed{grad_scores}, queries, {seen, width, rows});
             multiply(REPLACE, own, grad_scores, by_row, {rows, width, seen});
             scale_by(a.scale, own.data, rows * width);
             write(grad_query, first, count, own);
@@ -155,15 +174,17 @@ struct Task {
     }
 };
 
-Heads heads_of(const Attention& a, void* data, Index stride) { return {{data, bool(a.is_bf16)}, stride}; }
+Heads heads_of(const Attention& a, void* data, Index stride) { return {{data, bool(a.is_bf16)}, stride, a.width}; }
 
 void store(const Attention& a, Heads from, Heads to) {
     for (Piece* piece = a.pieces; piece < a.pieces + a.piece_count; piece++)
         for (Index token = 0; token < piece->count; token++) {
-            Index start = (piece->first_query + token) * from.stride;
             Index place = a.places[piece->first_place + piece->length - piece->count + token];
-            std::copy(from.numbers.address(start), from.numbers.address(start + to.stride),
-                      to.numbers.address(place * to.stride));
+            for (Index head = 0; head < a.key_heads; head++) {
+                Index start = from.start(piece->first_query + token, head);
+                std::copy(from.numbers.address(start), from.numbers.address(start + a.width),
+                          to.numbers.address(to.start(place, head)));
+            }
         }
 }
 
@@ -175,7 +196,7 @@ KERNEL attend(const Attention& a, void* query, Index query_stride, void* key, In
     Heads queries = heads_of(a, query, query_stride), outs = heads_of(a, out, a.heads * a.width);
     Heads both[] = {heads_of(a, key, key_stride), heads_of(a, value, value_stride)};
     for (int which = 0; cached_keys && which < 2; which++) {
-        Heads cached = heads_of(a, which ? cached_values : cached_keys, a.key_heads * a.width);
+        Heads cached{{which ? cached_values : cached_keys, bool(a.is_bf16)}, a.width, a.cached_places * a.width};
         store(a, both[which], cached);
         both[which] = cached;
     }

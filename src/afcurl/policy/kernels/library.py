@@ -1,39 +1,39 @@
-"""Compiling the kernels on first use, and calling them. They need no headers of Python's or PyTorch's."""
+"""Calling the kernels, which are compiled on first use. They need no headers of Python's or PyTorch's."""
 
 import ctypes
-import hashlib
 import logging
-import os
-import platform
-import shlex
 import subprocess
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from afcurl.core.errors import first_line
-from afcurl.core.files import move
+from afcurl.policy.hardware import cpu_has
+from afcurl.policy.kernels import building
 
 log = logging.getLogger(__name__)
 
 DTYPES = (torch.float32, torch.bfloat16)
-_FOLDER = Path(__file__).parent
-_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC", "-fvisibility=hidden")
-_INSTRUCTIONS = {
-    "AVX2": ("-mavx2", "-mfma"),
-    "AVX512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512"),
-}
+AVX2 = ("-mavx2", "-mfma")
+AVX512 = ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512")
+VNNI = (*AVX512, "-mavx512vnni")
+
+
+def instructions() -> Sequence[str]:
+    """Return the compiler's flags for this CPU. Arm's NEON needs none."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    if capability == "AVX512":
+        return VNNI if cpu_has("avx512_vnni") else AVX512
+    return AVX2 if capability == "AVX2" else ()
 
 
 @cache
 def library() -> ctypes.CDLL | None:
     try:
-        return compiled(_INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), ()))
+        return compiled(instructions())
     except (OSError, AttributeError, subprocess.CalledProcessError) as error:
         log.warning(
             "The CPU kernels cannot be built (%s), so steps are slower. They need g++ or clang++, which the variable "
@@ -45,32 +45,13 @@ def library() -> ctypes.CDLL | None:
 
 def compiled(flags: Sequence[str]) -> ctypes.CDLL:
     threads = ctypes.CDLL(torch._C.__file__).torch_parallel_for  # of PyTorch's stable C interface
-    path = cached_path(flags)
-    try:
-        loaded = ctypes.CDLL(str(path))
-    except OSError:
-        _compile(path, flags)
-        loaded = ctypes.CDLL(str(path))
+    loaded = building.load(flags)
     loaded.use_threads(threads)
     return loaded
 
 
-def cached_path(flags: Sequence[str]) -> Path:
-    sources = [path.read_bytes() for path in sorted(_FOLDER.iterdir()) if path.suffix in (".cpp", ".h")]
-    recipe = repr((_FLAGS, *flags, platform.machine(), platform.libc_ver(), sources))
-    digest = hashlib.sha256(recipe.encode()).hexdigest()[:16]
-    return Path(torch.hub.get_dir()).parent / "afcurl" / f"kernels-{digest}.so"
-
-
-def _compile(path: Path, flags: Sequence[str]) -> None:
-    log.info("Compiling the CPU kernels, once.")
-    whole = "".join(f'#include "{source.name}"\n' for source in sorted(_FOLDER.glob("*.cpp")))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent) as folder:  # several processes may be at it
-        compiler, built = shlex.split(os.environ.get("CXX") or "c++"), Path(folder, path.name)
-        command = [*compiler, *_FLAGS, *flags, f"-I{_FOLDER}", "-x", "c++", "-", "-o", str(built)]
-        subprocess.run(command, input=whole.encode(), capture_output=True, check=True)
-        move(built, path)
+def constant(name: str) -> int:
+    return int(getattr(library(), name)())
 
 
 def call(name: str, *arguments: Any) -> None:

@@ -1,46 +1,49 @@
-"""A matrix rounded to 16-bit integers, and laid out for our own product. See panels.cpp."""
+"""A matrix rounded to 16-bit integers, and laid out for our own product. See integers.h."""
+
+import ctypes
+import platform
 
 import torch
 from torch import Tensor
 
-from afcurl.policy.kernels.library import call, library
-
-_PANEL = 16  # outputs
-# Rounding lengthens a row by at most half the root of its width. Up to a million inputs, this length and that of a
-# row of x then still have a product under 2^31.
-_LENGTH = 65_000
-_NUMBERS_AT_ONCE = 1 << 18
+from afcurl.policy.kernels import library
 
 
 def are_fastest() -> bool:
-    """They are written for AVX2, and measured there. Other CPUs keep PyTorch's libraries."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX2" and library() is not None
+    """Return whether this CPU has instructions that integers.h is written for."""
+    is_arm = platform.machine().lower() in ("aarch64", "arm64")
+    return (is_arm or torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")) and library.library() is not None
+
+
+class _Description(ctypes.Structure):
+    _fields_ = (
+        ("words", ctypes.c_void_p),
+        ("scales", ctypes.c_void_p),
+        ("inputs", ctypes.c_int64),
+        ("outputs", ctypes.c_int64),
+    )
 
 
 class Panels:
     def __init__(self, matrix: Tensor) -> None:
+        """`matrix` is outputs x inputs, in fp32 or bf16."""
         self._outputs, self._inputs = matrix.shape
-        panels, pairs = -(-self._outputs // _PANEL), -(-self._inputs // 2)
-        self._weights = torch.empty(panels, pairs, _PANEL, 2, dtype=torch.int16)
-        self._scales = torch.empty(panels, _PANEL, 1, dtype=torch.float32)
-        size = max(1, _NUMBERS_AT_ONCE // (_PANEL * self._inputs))
-        parts = matrix.split(size * _PANEL), self._weights.split(size), self._scales.split(size)
-        for rows, weights, scales in zip(*parts, strict=True):
-            whole = torch.nn.functional.pad(rows, (0, self._inputs % 2, 0, -len(rows) % _PANEL)).contiguous()
-            least = torch.maximum(whole.norm(dim=1) / _LENGTH, whole.abs().amax(1) / torch.iinfo(torch.int16).max)
-            scales.copy_(least.clamp_(min=1e-20).view_as(scales))
-            rounded = (whole / scales.flatten(0, 1)).round_().short().view(torch.int32)
-            weights.view(torch.int32).copy_(rounded.view(-1, _PANEL, pairs, 1).transpose(1, 2))
+        width = library.constant("panel_width")
+        panels, pairs = -(-self._outputs // width), -(-self._inputs // 2)
+        self._words = torch.empty(panels, pairs, width, 2, dtype=torch.int16)
+        self._scales = torch.empty(panels, width, 1, dtype=torch.float32)
+        self._description = _Description(self._words.data_ptr(), self._scales.data_ptr(), self._inputs, self._outputs)
+        self.address = ctypes.addressof(self._description)
+        library.call("pack_panels", self.address, matrix.contiguous(), matrix.dtype == torch.bfloat16)
 
     def __call__(self, x: Tensor) -> Tensor:
         if x.shape[1] != self._inputs or x.dtype != torch.float32:
             raise ValueError(f"a product of {self._inputs} inputs in fp32 was given {x.shape} in {x.dtype}")
-        out = x.new_empty(rows := x.shape[0], self._outputs)
-        if rows:
-            room, sizes = x.new_empty(rows, self._inputs // 2 + 2), (rows, self._inputs, self._outputs)
-            call("multiply_panels", *sizes, x.contiguous(), room, self._weights, self._scales, out)
+        out = x.new_empty(len(x), self._outputs)
+        if len(x):
+            library.call("multiply_panels", self.address, len(x), x.contiguous(), out)
         return out
 
     def dense(self) -> Tensor:
-        whole = self._weights.transpose(1, 2).flatten(2) * self._scales
+        whole = self._words.transpose(1, 2).flatten(2) * self._scales
         return whole.flatten(0, 1)[: self._outputs, : self._inputs]

@@ -1,27 +1,14 @@
 // All that stands on either side of a frozen product, one pass each, and the gradients.
 //
-//   enter:  x = norm(input), swiglu(input) or input;  low = (x * mask) A'
-//   leave:  y += low B + residual
-//   rotate: the norm and rotation of each query and key head
-#include "vectors.h"
-
-enum Before : Index { NOTHING, NORM, SWIGLU };
-
-// Up to three linear layers that read the same input. Their A's stand above each other, and their B's side by side.
-struct Projection {
-    float *a, *b, *norm;
-    Index layers, rank, inputs, edges[4], before, is_bf16;
-    float eps;
-
-    Index ranks() const { return layers * rank; }
-    Index outputs() const { return edges[layers]; }
-    Index read_width() const { return before == SWIGLU ? 2 * inputs : inputs; }
-    Numbers numbers(void* data) const { return {data, bool(is_bf16)}; }
-};
+//   enter:   x = norm(input), swiglu(input) or input;  low = (x * mask) A'
+//   leave:   y += low B + residual
+//   project: both, with the frozen product in integers between them
+//   rotate:  the norm and rotation of each query and key head
+#include "products.h"
 
 namespace {
 
-constexpr Index TILE = 4, BACK_TILE = 8;  // rows, which stay in the nearest cache
+constexpr Index TILE = 4, BACK_TILE = 16;  // rows, which stay in the nearest cache
 
 INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
 
@@ -63,7 +50,48 @@ void rotate(float* to, const float* x, const float* cos, const float* sin, Index
     });
 }
 
+// Computes (x * mask) A' for the `count` rows of x that begin at row `first`.
+void lower(const Projection& p, float* x, Index first, Index count, void** masks, float* low, float* spare) {
+    Index width = p.inputs, size = count * width;
+    for (Index layer = 0; layer < p.layers; layer++) {
+        float* seen = masks ? masked(x, p.numbers(masks[layer]).opened(first * width, size, spare), size, spare) : x;
+        Rows a{p.a + layer * p.rank * width, width};
+        dots(Rows{low, p.ranks()}.from(first, layer * p.rank), {seen, width}, a, {count, p.rank, width});
+    }
+}
+
+INLINE void add_adapter(const Projection& p, const Tile& tile, float* low) {
+    for (Index layer = 0; layer < p.layers; layer++) {
+        Index start = std::max(tile.column, p.starts[layer]), end = std::min(tile.column + tile.columns, p.ends[layer]);
+        if (start >= end) continue;
+        Rows own = Rows{low, p.ranks()}.from(tile.row, layer * p.rank), b{p.b + start, p.outputs};
+        if (end - start == PANEL && tile.rows == STRIP) {
+            multiply_block<STRIP, 2>(ADD, tile.numbers, own, b, p.rank, 0, Whole{0});
+        } else {
+            multiply(ADD, tile.numbers.from(0, start - tile.column), own, b, {tile.rows, end - start, p.rank});
+        }
+    }
+}
+
 }  // namespace
+
+// The numbers are in fp32. `y` may be `residual`.
+KERNEL project(const Projection& p, Index rows, float* input, void** masks, float* low, float* residual, float* y) try {
+    Index width = p.inputs;
+    Rounded rounded = Rounded::with_room(rows, width);
+    int failed = over_rows(rows, TILE, [&](Index first, Index count, Scratch scratch) {
+        float* x = prepared(p, input + first * p.read_width(), count, scratch.take(count * width));
+        lower(p, x, first, count, masks, low, scratch.take(count * width));
+        for (Index row = 0; row < count; row++) rounded.put(first + row, x + row * width, width);
+    });
+    auto finish = [&](const Tile& tile) INLINED {
+        add_adapter(p, tile, low);
+        for (Index row = 0; p.bias && row < tile.rows; row++) add_to(tile.numbers[row], p.bias + tile.column, tile.columns);
+    };
+    return failed || multiply_rounded(rounded, rows, *p.panels, {y, p.outputs}, {residual, p.outputs}, finish);
+} catch (const std::bad_alloc&) {
+    return 1;
+}
 
 KERNEL enter(const Projection& p, Index rows, void* input, void** masks, void* x, float* low) {
     Index width = p.inputs, read = p.read_width();
@@ -72,12 +100,7 @@ KERNEL enter(const Projection& p, Index rows, void* input, void** masks, void* x
         float* given = p.numbers(input).opened(first * read, count * read, scratch.take(count * read));
         float* own = prepared(p, given, count, p.numbers(x).blank(start, scratch.take(size)));
         if (p.before != NOTHING) p.numbers(x).write(start, size, own);
-        float* spare = scratch.take(size);
-        for (Index layer = 0; layer < p.layers; layer++) {
-            float* seen = masks ? masked(own, p.numbers(masks[layer]).opened(start, size, spare), size, spare) : own;
-            Rows a{p.a + layer * p.rank * width, width};
-            dots(Rows{low, p.ranks()}.from(first, layer * p.rank), {seen, width}, a, {count, p.rank, width});
-        }
+        lower(p, own, first, count, masks, low, scratch.take(size));
     });
 }
 
@@ -97,8 +120,8 @@ KERNEL enter_back(const Projection& p, Index rows, Index part, void* input, void
             for (Index layer = 0; layer < p.layers; layer++) {
                 Rows low = Rows{grad_low, p.ranks()}.from(first, layer * p.rank), a{p.a + layer * p.rank * width, width};
                 float* mask = masks ? p.numbers(masks[layer]).opened(start, size, for_mask) : nullptr;
-                multiply(first == begin ? REPLACE : ADD, sums.from(layer * p.rank, 0), low.transposed(),
-                         {mask ? masked(x, mask, size, spare) : x, width}, {p.rank, width, count});
+                multiply(first == begin ? REPLACE : ADD, sums.from(layer * p.rank, 0), Transposed{low},
+                         Rows{mask ? masked(x, mask, size, spare) : x, width}, {p.rank, width, count});
                 if (!grad) continue;
                 multiply(mask ? REPLACE : ADD, {mask ? spare : grad, width}, low, a, {count, width, p.rank});
                 if (mask) along(size, [&](auto at) { at.put(grad, at.get(grad) + at.get(spare) * at.get(mask)); });
@@ -115,14 +138,14 @@ KERNEL enter_back(const Projection& p, Index rows, Index part, void* input, void
 }
 
 KERNEL leave(const Projection& p, Index rows, void* y, float* low, void* residual) {
-    Index width = p.outputs();
+    Index width = p.outputs;
     return over_rows(rows, TILE, [&](Index first, Index count, Scratch scratch) {
         Index start = first * width, size = count * width;
         Rows own{p.numbers(y).opened(start, size, scratch.take(size)), width};
         for (Index layer = 0; layer < p.layers; layer++) {
-            Index edge = p.edges[layer];
-            multiply(ADD, own.from(0, edge), Rows{low, p.ranks()}.from(first, layer * p.rank), {p.b + edge, width},
-                     {count, p.edges[layer + 1] - edge, p.rank});
+            Index edge = p.starts[layer];
+            multiply(ADD, own.from(0, edge), Rows{low, p.ranks()}.from(first, layer * p.rank), Rows{p.b + edge, width},
+                     {count, p.ends[layer] - edge, p.rank});
         }
         if (residual) add_to(own.data, p.numbers(residual).opened(start, size, scratch.take(size)), size);
         p.numbers(y).write(start, size, own.data);
@@ -130,19 +153,19 @@ KERNEL leave(const Projection& p, Index rows, void* y, float* low, void* residua
 }
 
 KERNEL leave_back(const Projection& p, Index rows, Index part, void* grad_y, float* low, float* grad_low, float* grad_b) {
-    Index width = p.outputs();
+    Index width = p.outputs;
     return over_rows(rows, part, [&](Index begin, Index length, Scratch scratch) {
         float* spare = scratch.take(BACK_TILE * width);
         Rows sums{grad_b + begin / part * p.rank * width, width};
+        std::fill(sums[0], sums[p.rank], 0.0f);  // Outputs without an adapter keep these zeros.
         for (Index first = begin; first < begin + length; first += BACK_TILE) {
             Index count = std::min(BACK_TILE, begin + length - first);
             Rows grad{p.numbers(grad_y).opened(first * width, count * width, spare), width};
             for (Index layer = 0; layer < p.layers; layer++) {
-                Index edge = p.edges[layer], columns = p.edges[layer + 1] - edge;
-                dots(Rows{grad_low, p.ranks()}.from(first, layer * p.rank), grad.from(0, edge), {p.b + edge, width},
+                Index edge = p.starts[layer], columns = p.ends[layer] - edge;
+                dots(Rows{grad_low, p.ranks()}.from(first, layer * p.rank), grad.from(0, edge), Rows{p.b + edge, width},
                      {count, p.rank, columns});
-                multiply(first == begin ? REPLACE : ADD, sums.from(0, edge),
-                         Rows{low, p.ranks()}.from(first, layer * p.rank).transposed(), grad.from(0, edge),
+                multiply(ADD, sums.from(0, edge), Transposed{Rows{low, p.ranks()}.from(first, layer * p.rank)}, grad.from(0, edge),
                          {p.rank, columns, count});
             }
         }

@@ -2,12 +2,12 @@
 
 import ctypes
 from enum import IntEnum
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from afcurl.policy.frozen import Paneled
 from afcurl.policy.kernels.library import call
 from afcurl.policy.lora import Projection
 
@@ -22,16 +22,16 @@ class Before(IntEnum):
 
 class _Description(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("a", "b", "norm")),
-        *((name, ctypes.c_int64) for name in ("layers", "rank", "inputs")),
-        ("edges", ctypes.c_int64 * 4),
+        *((name, ctypes.c_void_p) for name in ("a", "b", "norm", "bias", "panels")),
+        *((name, ctypes.c_int64) for name in ("layers", "rank", "inputs", "outputs")),
+        *((name, ctypes.c_int64 * 3) for name in ("starts", "ends")),
         *((name, ctypes.c_int64) for name in ("before", "is_bf16")),
         ("eps", ctypes.c_float),
     )
 
 
 class Product:
-    """With the adapter as it is now, which stays in fp32."""
+    """A projection with its adapter as it is now, which stays in fp32."""
 
     def __init__(
         self,
@@ -41,17 +41,35 @@ class Product:
         norm: Tensor | None = None,
         eps: float = 0.0,
     ) -> None:
-        layers = projection.layers
         self.projection, self.before, self._dtype = projection, before, dtype
+        layers, adapted, frozen = projection.layers, projection.adapted, projection.frozen
+        rank = max(layer.rank for layer in layers)
+        b_parts = [layer.lora_b.T if layer.rank else torch.zeros(rank, layer.out_features) for layer in layers]
         self._a = torch.cat([layer.lora_a for layer in layers]).float()
-        self._b = torch.cat([layer.lora_b.T for layer in layers], 1).float().contiguous() * projection.scale
+        self._b = torch.cat(b_parts, 1).float().contiguous() * projection.scale
         self._norm = torch.empty(0) if norm is None else norm.float().contiguous()
-        self._ranks, self._inputs = self._a.shape
-        self._read = self._inputs * (2 if before is Before.SWIGLU else 1)
-        edges = (0, *accumulate(layer.out_features for layer in layers))
-        pointers = (tensor.data_ptr() for tensor in (self._a, self._b, self._norm))
-        sizes = (len(layers), len(self._b), self._inputs)
-        self.description = ctypes.byref(_Description(*pointers, *sizes, edges, before, dtype == torch.bfloat16, eps))
+        self.ranks, self._inputs = self._a.shape
+        self.outputs = self._b.shape[1]
+        self._read = 2 * self._inputs if before is Before.SWIGLU else self._inputs
+        self._description = _Description(
+            a=self._a.data_ptr(),
+            b=self._b.data_ptr(),
+            norm=self._norm.data_ptr(),
+            layers=len(adapted),
+            rank=rank,
+            inputs=self._inputs,
+            outputs=self.outputs,
+            starts=tuple(layer.columns.start for layer in adapted),
+            ends=tuple(layer.columns.stop for layer in adapted),
+            before=before,
+            is_bf16=dtype == torch.bfloat16,
+            eps=eps,
+        )
+        self.is_in_integers = isinstance(frozen, Paneled)
+        if isinstance(frozen, Paneled):
+            self._description.panels = frozen.panels.address
+            self._description.bias = None if frozen.bias is None else frozen.bias.data_ptr()
+        self.address = ctypes.addressof(self._description)
 
     def __call__(self, given: Tensor, residual: Tensor | None = None) -> Tensor:
         if given.shape[1] != self._read or given.dtype != self._dtype:
@@ -63,11 +81,15 @@ class Product:
 
     def forward(self, given: Tensor, residual: Tensor | None, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
         rows = given.shape[0]
+        low = self._a.new_empty(rows, self.ranks)
+        if self.is_in_integers:
+            out = given.new_empty(rows, self.outputs)
+            call("project", self.address, rows, given, _pointers(masks), low, residual, out)
+            return out, low
         x = given.new_empty(rows, self._inputs) if self.before else given
-        low = self._a.new_empty(rows, self._ranks)
-        call("enter", self.description, rows, given, _pointers(masks), x, low)
+        call("enter", self.address, rows, given, _pointers(masks), x, low)
         out = self.projection.frozen(x).to(x.dtype).contiguous()  # under autocast it may be another type
-        call("leave", self.description, rows, out, low, residual)
+        call("leave", self.address, rows, out, low, residual)
         return out, low
 
 
@@ -84,7 +106,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor, Tensor, None]:
         (given, low, a, b), product, grad = ctx.saved_tensors, ctx.product, grad.contiguous()
-        sizes = (product.description, len(given), _ROWS_IN_PART)
+        sizes = (product.address, len(given), _ROWS_IN_PART)
         grad_a, grad_b = (x.new_empty(-(-len(given) // _ROWS_IN_PART), *x.shape) for x in (a, b))
         call("leave_back", *sizes, grad, low, grad_low := torch.empty_like(low), grad_b)
         grad_x = grad_given = None

@@ -1,5 +1,5 @@
 // What is done with a row of logits: drawing a token, and scoring one.
-#include "vectors.h"
+#include "threads.h"
 
 namespace {
 

@@ -1,16 +1,15 @@
-// What the kernels share: vectors of the CPU's own width, two small matrix products, threads and scratch memory.
-// All arithmetic but that of panels.cpp is in fp32, and no result depends on the number of threads.
+// Vectors of the CPU's own width, and the arithmetic on rows of numbers that the kernels share. It is all in fp32.
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <vector>
 
 #define KERNEL extern "C" __attribute__((visibility("default"))) int
-#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define INLINE inline INLINED
+#define UNROLLED _Pragma("GCC unroll 8")
 
 using Index = int64_t;
 
@@ -24,16 +23,13 @@ using Index = int64_t;
 #endif
 #endif
 
-// The widest block of 4 rows whose sums stay in registers.
-#if LANES == 16 || defined(__aarch64__)
-constexpr int BLOCK_VECTORS = 4;
-#else
-constexpr int BLOCK_VECTORS = 2;
-#endif
-
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef float Four __attribute__((vector_size(16)));
+
+constexpr float ROUNDING = 12582912.0f;  // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+
+INLINE Index parts_of(Index whole, Index most) { return (whole + most - 1) / most; }
 
 INLINE Vector all(float x) { return x - Vector{}; }
 
@@ -41,7 +37,8 @@ INLINE float sum_of(Vector v) {
     Four parts[LANES / 4];
     std::memcpy(parts, &v, sizeof v);
     for (int i = 1; i < LANES / 4; i++) parts[0] += parts[i];
-    return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+    Four halves = parts[0] + Four{parts[0][2], parts[0][3], parts[0][2], parts[0][3]};
+    return halves[0] + halves[1];
 }
 
 struct Whole {
@@ -74,12 +71,17 @@ INLINE void along(Index length, Work work) {
 
 // Below -60 it is 0, as denormal numbers slow a CPU a hundredfold. NaN stays NaN.
 INLINE Vector exponential(Vector x) {
-    constexpr float ROUNDING = 12582912.0f;  // adding 1.5 * 2^23 leaves the nearest integer in the lowest bits
     Vector bounded = x < -60.0f ? all(-60) : x > 60.0f ? all(60) : x;
     Vector shifted = bounded * 1.44269504f + ROUNDING, twos = shifted - ROUNDING;
     Vector r = bounded - twos * 0.693359375f + twos * 2.12194440e-4f;
     Vector series = 1 + r * (1 + r * (0.5f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
     return x < -60.0f ? Vector{} : series * (Vector)(((Bits)shifted + 127) << 23);
+}
+
+INLINE float largest_lane(Vector v) {
+    float most = v[0];
+    for (int lane = 1; lane < LANES; lane++) most = std::max(most, float(v[lane]));
+    return most;
 }
 
 INLINE float largest(const float* row, Index length) {
@@ -88,15 +90,26 @@ INLINE float largest(const float* row, Index length) {
         Vector v = at.get(row, -INFINITY);
         most = v > most ? v : most;
     });
-    float result = most[0];
-    for (int lane = 1; lane < LANES; lane++) result = std::max(result, float(most[lane]));
-    return result;
+    return largest_lane(most);
 }
 
+INLINE float largest_size(const float* row, Index length) {
+    Vector most{};
+    along(length, [&](auto at) {
+        Vector size = (Vector)((Bits)at.get(row) & 0x7fffffff);
+        most = size > most ? size : most;
+    });
+    return largest_lane(most);
+}
+
+// It keeps four sums, as one would wait for each addition.
 INLINE float dot(const float* a, const float* b, Index length) {
-    Vector sum{};
-    along(length, [&](auto at) { sum += at.get(a) * at.get(b); });
-    return sum_of(sum);
+    Vector sums[4] = {};
+    Index start = 0;
+    for (; start + 4 * LANES <= length; start += 4 * LANES)
+        UNROLLED for (int i = 0; i < 4; i++) sums[i] += Whole{start + i * LANES}.get(a) * Whole{start + i * LANES}.get(b);
+    along(length - start, [&](auto at) { sums[0] += at.get(a + start) * at.get(b + start); });
+    return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 INLINE void scale_by(float factor, float* row, Index length) {
@@ -160,57 +173,3 @@ struct Numbers {
 
     char* address(Index place) const { return (char*)data + place * (is_bf16 ? 2 : 4); }
 };
-
-// This thread's memory for one task. Each `take` gives another buffer.
-class Scratch {
-    int taken = 0;
-
-   public:
-    float* take(Index count) {
-        static thread_local std::vector<float> buffers[12];
-        auto& buffer = buffers[taken++];
-        if (Index(buffer.size()) < count + 16) buffer.resize(count + 16);
-        return (float*)((uintptr_t(buffer.data()) + 63) & ~uintptr_t(63));
-    }
-};
-
-struct Rows {
-    float* data;
-    Index stride, step = 1;  // from row to row, and within one
-    float* operator[](Index row) const { return data + row * stride; }
-    Rows from(Index row, Index column) const { return {data + row * stride + column * step, stride, step}; }
-    Rows transposed() const { return {data, step, stride}; }
-};
-
-struct Shape {
-    Index rows, columns, inner;
-};
-
-enum Into { REPLACE, ADD };
-
-// c = a b. Only `a` may be transposed.
-void multiply(Into into, Rows c, Rows a, Rows b, Shape shape);
-// c = a b'.
-void dots(Rows c, Rows a, Rows b, Shape shape);
-
-// PyTorch's own threads, as a second pool would fight them for the cores.
-extern int (*torch_parallel_for)(Index, Index, Index, void (*)(Index, Index, void*), void*);
-
-// Each thread takes the next task when it is free. Not 0 if memory ran out.
-template <class Task>
-int in_parallel(Index count, Task task) {
-    std::atomic<Index> next{0};
-    auto work = [&] {
-        for (Index number; (number = next++) < count;) task(number, Scratch{});
-    };
-    auto call = [](Index, Index, void* context) { (*(decltype(work)*)context)(); };
-    return torch_parallel_for(0, count, 1, call, &work);
-}
-
-// Tasks of up to `size` rows.
-template <class Task>
-int over_rows(Index rows, Index size, Task task) {
-    return in_parallel((rows + size - 1) / size, [&](Index number, Scratch scratch) {
-        task(number * size, std::min(size, rows - number * size), scratch);
-    });
-}

@@ -107,6 +107,8 @@ def _summary(config: Config, model: LoadedModel, steps: Sequence[Timed]) -> dict
         "bandwidth_gb_per_second": machine.bandwidth / GB,
         "logprob_gap": fmean(step.logprob_gap for step in steps),
         "peak_gb": peak,
+        "seconds": [step.sampling_seconds + step.update_seconds for step in steps],
+        "lengths": [[len(sample.tokens) for sample in step.samples] for step in steps],
         "held_gb": [round(step.held_gb, 3) for step in steps],
         "plan": asdict(model.plan),
     }
