@@ -76,46 +76,107 @@ def step_seconds(trainer):
     return [end - start for start, end in pairwise(ends)]
 
 
-def afcurl_steps(args, _, rate="step_tokens_per_second"):
-    sizes = {"steps": args.steps, "batch_size": args.batch_size, "max_new_tokens": args.max_new_tokens}
-    result = afcurl.bench(
-        args.model, data=args.data, settings=settings_of(args) | {"prompt.system": args.system}, **sizes
-    )
-    return result | {"rate": result[rate]}
+def afcurl_bench(args, steps):
+    sizes = {"steps": steps, "batch_size": args.batch_size, "max_new_tokens": args.max_new_tokens}
+    settings = settings_of(args) | {"prompt.system": args.system}
+    return afcurl.bench(args.model, data=args.data, settings=settings, progress=False, **sizes)
+
+
+def afcurl_steps(args, _):
+    """The first step only warms up."""
+    result = afcurl_bench(args, args.steps + 1)
+    tokens, seconds = sum(map(sum, result["lengths"][1:])), sum(result["seconds"][1:])
+    return result | {"rate": tokens / seconds, "tokens": tokens, "step_seconds": seconds / args.steps}
 
 
 def afcurl_sampling(args, _):
-    return afcurl_steps(args, _, "sampling_tokens_per_second")
+    result = afcurl_bench(args, args.steps)
+    return result | {"rate": result["sampling_tokens_per_second"]}
 
 
-def trl_steps(args, micro_batch):
+def ending_at(lengths, generate, end):
+    """Return a generate() whose rows end at each step's `lengths`. It samples as ever, and ends no row sooner."""
+    import torch
+
+    steps = iter(lengths)
+
+    def forced(input_ids, **options):
+        wanted = torch.tensor(next(steps), device=input_ids.device)
+
+        def end_in_time(so_far, scores):
+            is_due = wanted == so_far.shape[1] - input_ids.shape[1] + 1
+            scores[:, end] = -torch.inf
+            scores[is_due, end] = 1e4
+            return scores
+
+        return generate(input_ids=input_ids, logits_processor=[end_in_time], **options)
+
+    return forced
+
+
+def made_up(lengths, end):
+    """Return a generate() that takes no time, so that the update can be timed alone."""
+    import torch
+
+    steps = iter(lengths)
+
+    def generate(input_ids, **_):
+        wanted = torch.tensor(next(steps))[:, None]
+        tokens = torch.where(torch.arange(wanted.max()) < wanted - 1, end + 100, end)
+        return torch.cat([input_ids, tokens.to(input_ids.device)], 1)
+
+    return generate
+
+
+def grpo_seconds(args, model, tokenizer, generate, lengths, micro_batch):
+    """Return the seconds of each step, whose completions have `lengths`."""
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
-    (model, tokenizer), lengths, size = peer_model(args, PAPER.lora), [], max(2, args.batch_size)
+    size, seen = len(lengths[0]), []
 
     def alternating(completion_ids, **_):
-        """Differs within each group, so that every completion has an advantage."""
-        lengths.extend(map(len, completion_ids))
+        """It differs within each group, so that every completion has an advantage."""
+        seen.append([len(ids) for ids in completion_ids])
         return [float(number % 2) for number in range(len(completion_ids))]
 
-    prompts = conversations(afcurl.data(args.data).problems[: args.steps * size : 2], args.system)
+    prompts = conversations(afcurl.data(args.data).problems[: len(lengths) * size : 2], args.system)
+    model.generate = generate
     with tempfile.TemporaryDirectory() as folder:
         config = GRPOConfig(
             folder,
-            max_steps=args.steps,
+            max_steps=len(lengths),
             num_generations=2,
-            gradient_accumulation_steps=size // int(micro_batch),
+            gradient_accumulation_steps=size // micro_batch,
             max_completion_length=args.max_new_tokens,
             learning_rate=PAPER.optimizer.lr,
             beta=0.0,
-            **trl_options(model, int(micro_batch)),
+            **trl_options(model, micro_batch),
             **SAMPLING,
         )
         data = Dataset.from_dict({"prompt": prompts})
         seconds = step_seconds(GRPOTrainer(model, alternating, config, data, processing_class=tokenizer))
-    assert len(lengths) == args.steps * size
-    return {"rate": sum(lengths) / sum(seconds), "tokens": sum(lengths)}
+    assert seen == lengths
+    return seconds
+
+
+def trl_steps(args, _):
+    """Its completions are as long as afcurl's were. The first step only warms up."""
+    model, tokenizer = peer_model(args, PAPER.lora)
+    generate, end = model.generate, tokenizer.eos_token_id
+    # GRPO needs two completions of a prompt.
+    lengths = [own * 2 if len(own) == 1 else own for own in json.loads(args.lengths)]
+    sizes = sorted({min(size, len(lengths[0])) for size in args.micro_batches})
+    pilot = [lengths[0][: max(2, *sizes)]]
+    updates = {}
+    for size in [sizes[-1], *sizes] if len(sizes) > 1 else []:  # The first of these warms up too.
+        (updates[size],) = grpo_seconds(args, model, tokenizer, made_up(pilot, end), pilot, size)
+    best = min(updates, key=updates.get, default=sizes[0])
+    _, *seconds = grpo_seconds(args, model, tokenizer, ending_at(lengths, generate, end), lengths, best)
+    tokens = sum(map(sum, lengths[1:]))
+    tried = ", ".join(f"{size} in {updates[size]:.1f} s" for size in sorted(updates))
+    note = f"micro-batches of {best} (one update: {tried})" if updates else f"micro-batches of {best}"
+    return {"rate": tokens / sum(seconds), "tokens": tokens, "note": note}
 
 
 def generate_sampling(args, adapter):
@@ -199,14 +260,32 @@ def afcurl_greedy(args, _):
 def llama_greedy(args, flash_attention):
     import torch
 
-    with tempfile.TemporaryDirectory() as folder:
-        settings = {"validation.every": 0}
-        afcurl.train(model=args.model, data="sensors", out=f"{folder}/run", steps=1, batch_size=1, settings=settings)
-        file = afcurl.export(f"{folder}/run", format="gguf", precision="f16", out=f"{folder}/model.gguf")
-        options = {"-m": file, "-t": torch.get_num_threads(), "-fa": flash_attention, "--output-format": "jsonl"}
-        options |= {"-npp": GREEDY_PROMPT, "-ntg": args.max_new_tokens, "-npl": args.batch_size}
-        options["-c"] = args.batch_size * (GREEDY_PROMPT + args.max_new_tokens)
-        command = ["llama-batched-bench", *(str(part) for option in options.items() for part in option)]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True)
+    file = args.files / f"{Path(args.model).name}-q8_0.gguf"
+    if not file.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            sizes = {"steps": 1, "batch_size": 1, "settings": {"validation.every": 0}}
+            afcurl.train(model=args.model, data="sensors", out=f"{folder}/run", progress=False, **sizes)
+            afcurl.export(f"{folder}/run", format="gguf", precision="q8_0", out=file)
+    options = {"-m": file, "-t": torch.get_num_threads(), "-fa": flash_attention, "--output-format": "jsonl"}
+    options |= {"-npp": GREEDY_PROMPT, "-ntg": args.max_new_tokens, "-npl": args.batch_size}
+    options["-c"] = args.batch_size * (GREEDY_PROMPT + args.max_new_tokens)
+    command = ["llama-batched-bench", *(str(part) for option in options.items() for part in option)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True)
     (result,) = (json.loads(line) for line in done.stdout.splitlines() if "speed_tg" in line)
     return {"rate": result["speed_tg"], "tokens": args.batch_size * args.max_new_tokens, "peak_gb": None}
+
+
+def openvino_greedy(args, weights):
+    """It runs in an environment of its own, as its exporter needs an older transformers."""
+    folder = args.files / f"{Path(args.model).name}-openvino-{weights}"
+    if not folder.exists():
+        exporter = [args.openvino / "bin" / "optimum-cli", "export", "openvino", "--task", "text-generation-with-past"]
+        subprocess.run(
+            [*exporter, "-m", args.model, "--weight-format", weights, folder], check=True, capture_output=True
+        )
+    script = Path(__file__).with_name("openvino_decoding.py")
+    sizes = map(str, (args.batch_size, GREEDY_PROMPT, args.max_new_tokens))
+    done = subprocess.run(
+        [args.openvino / "bin" / "python", script, folder, *sizes], stdout=subprocess.PIPE, check=True
+    )
+    return json.loads(done.stdout.splitlines()[-1]) | {"peak_gb": None}

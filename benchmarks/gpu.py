@@ -51,7 +51,7 @@ def write_work(folder, args):
 
     random_model.describe(folder, SHAPES[args.shape])
     random_model.write_weights(folder)
-    problems = random_model.problems(args.steps * max([2, *args.batch_sizes]), args.prompt_tokens)
+    problems = random_model.problems((args.steps + 1) * max([2, *args.batch_sizes]), args.prompt_tokens)
     rows = (json.dumps({"question": problem.prompt, "answer": str(number)}) for number, problem in enumerate(problems))
     (folder / "problems.jsonl").write_text("\n".join(rows), encoding="utf-8")
 
@@ -60,10 +60,11 @@ def time_steps(folder, size, args):
     print(f"\nBatch {size}, in sampled tokens:")
     work = ["steps", f"--model={folder}", f"--data={folder / 'problems.jsonl'}", "--system=", f"--batch-size={size}"]
     work += [f"--steps={args.steps}", f"--max-new-tokens={args.max_new_tokens}"]
-    tried = [] if args.alone else sorted({min(most, max(2, size)) for most in (2, 8)})
-    theirs = max((peers.in_own_process(f"trl:{micro_batch}", work)["rate"] for micro_batch in tried), default=0)
+    theirs = 0
     for name in args.types:
         ours = peers.in_own_process("afcurl", [*work, f"--dtype={TYPES[name][0]}", f"--quantize={TYPES[name][1]}"])
+        if not (theirs or args.alone):
+            theirs = peers.in_own_process("trl", peers.with_lengths([*work, "--micro-batches", "2", "8"], ours))["rate"]
         ratio = f", {ours['rate'] / theirs:.2f} times TRL" if theirs else ""
         minutes = PAPER_STEPS * ours["step_seconds"] / 60
         print(f"  {name} on {ours['device']}: {PAPER_STEPS} steps in {minutes:.1f} minutes{ratio}")

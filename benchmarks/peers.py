@@ -3,7 +3,7 @@
     python benchmarks/peers.py steps      # whole training steps, beside TRL's GRPO
     python benchmarks/peers.py sampling   # sampling alone, beside transformers' generate()
     python benchmarks/peers.py teach      # the teach stage, beside TRL's SFTTrainer
-    python benchmarks/peers.py greedy     # decoding, beside llama.cpp's llama-batched-bench on an f16 file
+    python benchmarks/peers.py greedy     # decoding, beside llama.cpp in q8_0, and OpenVINO GenAI with --openvino
 
 Each contender runs in a process of its own, one after the other. The peer is tried with several settings. A machine's
 speed drifts, so afcurl runs before and after each of them. The ratio is of its median to the peer's best.
@@ -14,6 +14,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from statistics import median
 
 import contenders
@@ -40,7 +41,7 @@ def in_own_process(contender, arguments):
     result = json.loads(done.stdout.splitlines()[-1])
     tokens = f"{result['tokens']:7} tokens" if "tokens" in result else ""
     peak = f"{result['peak_gb']:6.2f} GB" if result["peak_gb"] else ""
-    print(f"{contender:20} {result['rate']:8.2f} a second {peak} {tokens}", flush=True)
+    print(f"{contender:20} {result['rate']:8.2f} a second {peak} {tokens} {result.get('note', '')}", flush=True)
     return result
 
 
@@ -56,10 +57,27 @@ def parsed():
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--max-new-tokens", type=int, default=192)
-    parser.add_argument("--micro-batches", type=int, nargs="+", default=[1, 2, 4, 16], help="TRL's, to try")
+    parser.add_argument("--micro-batches", type=int, nargs="+", default=[1, 2, 4, 8], help="TRL's, to try")
+    parser.add_argument("--openvino", type=Path, help="a virtual environment with openvino-genai and optimum-intel")
+    parser.add_argument("--files", type=Path, default=Path("runs/peers"), help="where the peers' model files are kept")
+    parser.add_argument("--lengths", help=argparse.SUPPRESS)
     parser.add_argument("--only", help=argparse.SUPPRESS)
     parser.set_defaults(**USUAL.get(parser.parse_args().what, {}))
     return parser.parse_args()
+
+
+def peers_of(args):
+    if args.what == "teach":
+        return [f"trl:{size}" for size in args.micro_batches]
+    if args.what == "greedy":
+        args.files.mkdir(parents=True, exist_ok=True)
+        return ["llama:off", "llama:on", *(["openvino:int8", "openvino:fp16"] if args.openvino else [])]
+    return ["generate:adapter", "generate:bare"] if args.what == "sampling" else ["trl"]
+
+
+def with_lengths(arguments, result):
+    """Return the arguments that give a peer the lengths of the completions in `result`."""
+    return [*arguments, f"--lengths={json.dumps(result.get('lengths'))}"]
 
 
 def main():
@@ -72,10 +90,9 @@ def main():
         result = getattr(contenders, f"{name}_{args.what}")(args, setting)
         print(json.dumps({"peak_gb": peak_bytes(choose_device("auto")) / 1e9} | result))
         return
-    others = {"sampling": ["generate:adapter", "generate:bare"], "greedy": ["llama:off", "llama:on"]}
     ours, theirs = [in_own_process("afcurl", sys.argv[1:])], {}
-    for peer in others.get(args.what, [f"trl:{size}" for size in args.micro_batches]):
-        theirs[peer] = in_own_process(peer, sys.argv[1:])["rate"]
+    for peer in peers_of(args):
+        theirs[peer] = in_own_process(peer, with_lengths(sys.argv[1:], ours[0]))["rate"]
         ours.append(in_own_process("afcurl", sys.argv[1:]))
     rate, unit = median(result["rate"] for result in ours), "examples" if args.what == "teach" else "tokens"
     print(f"{rate:.1f} {unit} a second")
