@@ -31,9 +31,11 @@ def peer_model(args, lora):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     from afcurl.policy.hardware import choose_device, choose_dtype
+    from afcurl.policy.loading import model_type
 
     device = choose_device("auto")
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=choose_dtype(args.dtype, device)).to(device)
+    dtype = choose_dtype(args.dtype, device, model_type(args.model, False))
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=dtype).to(device)
     if lora:
         sizes = {"r": lora.rank, "lora_alpha": lora.alpha, "lora_dropout": lora.dropout}
         config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **sizes)

@@ -15,7 +15,7 @@ from places import ROOT
 
 from afcurl.core import distributed, files
 from afcurl.core.errors import AfcurlError
-from afcurl.policy import activations, memory
+from afcurl.policy import activations, hardware, memory
 
 
 def test_pipes_carry_utf8_whatever_the_code_page():
@@ -97,3 +97,41 @@ def test_our_deadline_comes_before_nccls_which_would_kill_the_process(monkeypatc
         job.add_up(torch.ones(1))
     job.leave()
     assert timeouts["nccl"] > timeouts["gloo"] + 60
+
+
+@pytest.mark.parametrize(
+    ("card", "model_type", "dtype"),
+    [
+        (0, "llama", torch.bfloat16),
+        (0, "gemma3_text", torch.bfloat16),
+        (1, "llama", torch.float16),
+        (1, "gemma3_text", torch.float32),
+    ],
+)
+def test_the_number_type_suits_the_card_that_is_named_and_the_model(monkeypatch, card, model_type, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(8, 6), (7, 5)][device.index])
+    assert hardware.choose_dtype("auto", torch.device("cuda", card), model_type) == dtype
+
+
+@pytest.mark.parametrize(("held_gb", "emptied"), [(3, 0), (6, 1)])
+def test_mps_gives_its_cache_back_when_that_has_grown_large(monkeypatch, held_gb, emptied):
+    calls, mps = [], torch.device("mps")
+    sizes = {"driver_allocated_memory": held_gb, "current_allocated_memory": 2, "recommended_max_memory": 10}
+    for name, size in sizes.items():
+        monkeypatch.setattr(torch.mps, name, lambda size=size: size * 1e9)
+    monkeypatch.setattr(torch.mps, "empty_cache", lambda: calls.append("emptied"))
+    memory.trim_cache(mps)
+    assert len(calls) == emptied
+    memory.release_freed(mps)
+    assert len(calls) == emptied + 1
+
+
+def test_nccls_own_error_is_shown():
+    job = object.__new__(distributed._Job)
+    job._launcher, job._nccl, job._seconds = None, "a group", 60
+
+    def fail():
+        raise RuntimeError("NCCL error: unhandled system error\nLast error:\nNo space left on /dev/shm")
+
+    with pytest.raises(AfcurlError, match="No space left on /dev/shm"):
+        job._wait(fail)

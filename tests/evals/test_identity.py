@@ -200,3 +200,39 @@ def test_evaluations_of_one_run_at_once_are_all_kept(train, monkeypatch):
 def test_too_many_completions_are_refused(model_folder):
     with pytest.raises(AfcurlError, match="over the limit of 10,000,000"):
         afcurl.evaluate(model_folder, "sensors", k=100_000_000)
+
+
+def asked_of_base(train, out, **settings):
+    """Return how many replies of the untrained model a new run and its evaluation ask for."""
+    saved = Path(out, "validation.jsonl")
+    train.requests.clear()
+    train(out, **settings)
+    afcurl.evaluate(out, "test.csv", base=False)
+    without_base = len(train.requests)
+    train.requests.clear()
+    (result,) = afcurl.evaluate(out, "test.csv")
+    first = json.loads(saved.read_text().splitlines()[0])
+    return without_base, len(train.requests), (first["completions"], result["base"]["accuracy"], result["control"])
+
+
+def test_a_base_is_measured_once_for_all_the_runs_in_a_folder(train):
+    first = asked_of_base(train, "runs/first")
+    second = asked_of_base(train, "runs/second", **{"optimizer.lr": 1e-3})
+    assert first[1] >= 40 and second[1] == 0 and second[0] <= first[0] - 4 and second[2] == first[2]
+    shutil.rmtree("runs/first")
+    assert asked_of_base(train, "runs/second", **{"optimizer.lr": 1e-3})[:2] == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "other", [{"prompt.system": "Be brief."}, {"sampling.max_new_tokens": 65}, {"sampling.greedy": False}], ids=str
+)
+def test_a_base_under_other_settings_is_measured_again(train, other):
+    first = asked_of_base(train, "runs/first")
+    assert asked_of_base(train, "runs/second", **other)[:2] == first[:2]
+
+
+def test_grades_from_the_users_code_stay_with_their_run(train):
+    Path("grader.py").write_text("def same(answer, problem, completion):\n    return answer == problem.answer\n")
+    own = {"grader.function": "grader.py:same", "grader.kind": "auto"}
+    first = asked_of_base(train, "runs/first", **own)
+    assert asked_of_base(train, "runs/second", **own)[:2] == first[:2]

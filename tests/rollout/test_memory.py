@@ -41,7 +41,7 @@ def plan(monkeypatch):
     def make(memory_gb, sequences=1, device=CPU, **settings):
         config = load_config("paper", {"runtime.memory_gb": memory_gb, "batch_size": sequences, **settings})
         return make_plan(
-            config, Footprint(outline, torch.bfloat16, device, 8), Work(sequences, 896, trains=True), device
+            config.for_model, Footprint(outline, torch.bfloat16, device, 8), Work(sequences, 896, trains=True), device
         )
 
     return make
@@ -59,6 +59,40 @@ def test_the_plan_fills_a_card_of_any_size(plan, monkeypatch):
     small, large = (plan(size, 256, torch.device("cuda")) for size in (7, 70))
     assert 5.6 < small.estimate_gb <= 7 and 35 < large.estimate_gb <= 70
     assert (large.slots, large.micro_batch_tokens, large.checkpointing) == (256, 16_384, False) and small.slots < 64
+
+
+@pytest.fixture
+def on_card(monkeypatch):
+    """Return the plan for the paper's model, with 150 dev problems, on a card whose driver takes 0.5 GB."""
+    monkeypatch.setattr(planning, "held_bytes", lambda device: 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with torch.device("meta"):
+        outline = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SHAPES["paper"]), dtype="bfloat16")
+    footprint = Footprint(outline, torch.bfloat16, cuda := torch.device("cuda"), 8)
+
+    def make(size, **settings):
+        monkeypatch.setattr(planning, "usable_bytes", lambda device: size * 2**30 - 0.5e9)
+        plan = make_plan(load_config("paper", settings).for_model, footprint, Work(150, 896, trains=True), cuda)
+        assert plan.estimate_gb * 1e9 < size * 2**30
+        return plan
+
+    make.footprint = footprint
+    return make
+
+
+def test_the_papers_recipe_gets_many_slots_on_every_card_that_holds_it(on_card):
+    with pytest.raises(AfcurlError, match=r"runtime\.quantize=int8"):
+        on_card(4)
+    small, six, eight, large = on_card(4, **{"runtime.quantize": "int8"}), on_card(6), on_card(8), on_card(24)
+    assert small.slots >= 2 and six.slots >= 16 and eight.slots >= 32 and large.slots >= 150
+    assert six.checkpointing and not large.checkpointing
+
+
+def test_the_plan_holds_every_sample_of_a_group(on_card):
+    plan = on_card(24, batch_size=4, **{"reward.samples": 4})
+    live = on_card.footprint.update(min(plan.micro_batch_tokens, 16 * 896), 896, plan.checkpointing)
+    assert plan.estimate_gb * 1e9 > on_card.footprint.resting(False, True) + live
+    assert plan == on_card(24, batch_size=16)
 
 
 def test_where_nothing_fits_each_remedy_named_does(plan):

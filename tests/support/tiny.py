@@ -60,6 +60,7 @@ ARCHITECTURES = {
     "llama": ("llama", {**GROUPED, "attention_dropout": 0.5}),
     "qwen2": ("qwen2", GROUPED),
     "qwen3": ("qwen3", {**GROUPED, "head_dim": 16}),
+    "one-key-head": ("llama", {**_SHAPE, "num_key_value_heads": 1}),
     "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256}),
     "sliding": ("mistral", {**GROUPED, "sliding_window": 6}),
     "half-sliding": ("qwen2", {**GROUPED, "use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),

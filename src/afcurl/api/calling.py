@@ -9,6 +9,7 @@ from os import PathLike
 from typing import Any, ParamSpec, TypeVar
 
 from afcurl.core.errors import AfcurlError, did_you_mean, plain_errors
+from afcurl.core.waits import waiting
 from afcurl.progress import Progress
 
 Arguments = ParamSpec("Arguments")
@@ -51,6 +52,8 @@ def verb(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returne
         _check(function.__name__, signature, args, kwargs)
         with ExitStack() as stack:
             stack.enter_context(plain_errors())
+            if function.__name__ != "ask":  # Its reply is written as it comes, and must not be broken up.
+                stack.enter_context(waiting(f"Working on {function.__name__}", is_whole_command=True))
             if "progress" in signature.parameters and kwargs.get("progress") in (None, True):
                 from afcurl.api.showing import showing
 

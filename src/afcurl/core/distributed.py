@@ -173,7 +173,9 @@ class _Job(_Launched):
                 if late
                 else "has stopped, and its own output says why"
             )
-            raise AfcurlError(f"Another process of this job {cause}. The same command resumes.") from error
+            # NCCL gives the cause in its last lines, and it may lie in this process.
+            said = f"\nNCCL or gloo said: {error}" if self._nccl and isinstance(error, RuntimeError) else ""
+            raise AfcurlError(f"Another process of this job {cause}. The same command resumes.{said}") from error
 
 
 _job = cache(_Job)  # a program may train and then evaluate

@@ -7,10 +7,13 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from afcurl.core.waits import waiting
+
 _WHOLE, _INDEXES = ("model.safetensors", "pytorch_model.bin"), ".index.json"
 _SETTINGS = ("*config.json", "*.jinja", "tokenizer*", "vocab*", "merges.txt", "*tokens*.json", "*.py")
 
 
+@waiting("Fetching and checking the model's files")
 def weights_digest(model: str) -> str | None:
     """None if they cannot be found, which loading the model will explain. A hub model's are downloaded."""
     for name in _WHOLE:

@@ -23,7 +23,8 @@ def extend(rows: Sequence[Row], logits: Tensor, backend: Backend, ids: Sequence[
     if not all(options):
         # With one number from each row's own random stream.
         settings = [(row.request.temperature, row.request.top_p, row.random.random()) for row in rows]
-        parts.append(_DRAWING[backend](logits, sent_to(logits.device, settings)).flatten())
+        needs_nucleus = any(temperature > 0 and top_p < 1 for temperature, top_p, _ in settings)
+        parts.append(_drawing(backend, needs_nucleus)(logits, sent_to(logits.device, settings)).flatten())
     if any(options):
         column = {token: number for number, token in enumerate(ids)}
         places = [(number, column.get(token, token)) for number, own in enumerate(options) for token in own]
@@ -60,6 +61,11 @@ def draw_without_waiting(probs: Tensor, top_p: Tensor, uniform: Tensor) -> Tenso
     return torch.where(top_p >= 1, _invert(probs.cumsum(-1), uniform), of_nucleus)[:, 0]
 
 
+def draw_without_sorting(probs: Tensor, top_p: Tensor, uniform: Tensor) -> Tensor:
+    """Each row is greedy, or draws from all tokens."""
+    return torch.where(top_p >= 1, _invert(probs.cumsum(-1), uniform), probs.argmax(-1, keepdim=True))[:, 0]
+
+
 def draw(probs: Tensor, top_p: Tensor, uniform: Tensor) -> Tensor:
     """Exact top-p sampling by inverse CDF. `top_p` and `uniform` are columns; top-p 0 takes the likeliest token."""
     whole = top_p[:, 0] >= 1
@@ -94,8 +100,9 @@ def _invert(mass: Tensor, uniform: Tensor) -> Tensor:
     return places.clamp_(max=mass.shape[-1] - 1)  # NaN is found later
 
 
-_DRAWING: dict[Backend, Callable[[Tensor, Tensor], Tensor]] = {
-    Backend.COMPILED: drawn,
-    Backend.TILED: partial(_drawn, draw),
-    Backend.BATCHED: partial(_drawn, draw_without_waiting),
-}
+def _drawing(backend: Backend, needs_nucleus: bool) -> Callable[[Tensor, Tensor], Tensor]:
+    if backend is Backend.COMPILED:
+        return drawn
+    if backend is Backend.TILED:
+        return partial(_drawn, draw)
+    return partial(_drawn, draw_without_waiting if needs_nucleus else draw_without_sorting)

@@ -11,6 +11,7 @@ from afcurl.engine.choice import extend
 from afcurl.engine.graphs import Graphs
 from afcurl.engine.scheduler import Admission, Row, Scheduler
 from afcurl.engine.slots import BatchedSlotCache
+from afcurl.policy.memory import trim_cache
 from afcurl.policy.model import Policy
 
 
@@ -31,6 +32,7 @@ class Runner:
             self._extend(scheduler.running, self.decode(scheduler.running))
         done, moves = scheduler.retire()
         self._cache.retire(done, moves)
+        trim_cache(self._policy.device)
         return done
 
     def prefill(self, admitted: Sequence[Admission]) -> Tensor:
@@ -67,8 +69,9 @@ class RecordedRunner(Runner):
     @torch.inference_mode()
     def __init__(self, policy: Policy, slots: int, capacity: int, graphs: Graphs) -> None:
         self.capacity, self._replay = capacity, graphs.replayer(slots)
+        self._slot_cache = BatchedSlotCache(slots, capacity, policy.device)
         with policy.adapter.reading_copy():
-            super().__init__(policy, slots, BatchedSlotCache(slots, capacity, policy.device))
+            super().__init__(policy, slots, self._slot_cache)
         self.refresh()
 
     @torch.inference_mode()
@@ -80,4 +83,4 @@ class RecordedRunner(Runner):
             with self._policy.adapter.reading_copy():  # a model's own modules make their products as they run
                 return self._decoded(rows, inputs)
 
-        return self._replay(step, self._inputs(rows))
+        return self._replay(step, self._inputs(rows), self._slot_cache.span(rows))

@@ -12,11 +12,11 @@ from afcurl.policy.hardware import sent_to
 from afcurl.policy.padded import attention_over, padded_table
 
 _QUERIES_AT_ONCE = 256  # bounds the scores of a long prompt
-_GROWTH = 32  # tokens
+_GROWTH, _LEAST_SPAN = 32, 256  # tokens
 
 
 class SlotCache:
-    """A decode step reads all of each slot, because a part of it would have to be copied. So it grows as needed."""
+    """On a CPU a decode step reads all of each slot, as a part would have to be copied. So it grows as needed."""
 
     kept: Sequence[Row] = ()
 
@@ -63,10 +63,11 @@ class SlotCache:
         """No shape depends on the positions, of which there may be more than rows."""
         self._reserve(max(row.length for row in rows))
         count, length, device = len(positions), self._length, positions.device
+        span = self.span(rows)
 
         @cache
         def mask(window: int | None, heads: int, dtype: torch.dtype) -> Tensor:
-            age = positions[:, None] - torch.arange(length, device=device)
+            age = positions[:, None] - torch.arange(span, device=device)
             return mask_of(age, window, dtype)[:, None, None].expand(-1, heads, 1, -1).flatten(0, 1)
 
         @cache
@@ -78,12 +79,16 @@ class SlotCache:
             seen = []
             for store, new in zip(self._stores(layer, key, value), (key, value), strict=True):
                 store.view(-1, new.shape[2]).index_copy_(0, places(heads), new.flatten(0, 1))
-                seen.append(store[:count].flatten(0, 1))
+                seen.append(store[:count, :, :span].flatten(0, 1))
             grouped = query.reshape(count * heads, -1, query.shape[2])
             out = attention(layer, grouped, seen[0], seen[1], mask(layer.window, heads, query.dtype))
             return out.reshape(count, query.shape[1], -1)
 
         return attend
+
+    def span(self, rows: Sequence[Row]) -> int:
+        """Return how many tokens of each slot a decode step reads."""
+        return self._length
 
     def _reserve(self, length: int) -> None:
         if length > self._length:
@@ -107,6 +112,11 @@ class BatchedSlotCache(SlotCache):
     def __init__(self, slots: int, length: int, device: torch.device) -> None:
         super().__init__(slots, length)
         self._device = device
+
+    def span(self, rows: Sequence[Row]) -> int:
+        """It is a power of two, so that few graphs are recorded."""
+        longest = max(row.length for row in rows)
+        return min(self._length, max(_LEAST_SPAN, 1 << (longest - 1).bit_length()))
 
     def prefill(self, admitted: Sequence[Admission]) -> Attend:
         lengths, counts = [new.row.length for new in admitted], [new.row.length - new.shared for new in admitted]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from afcurl.core.config.schema import ReadingSettings
 from afcurl.core.errors import AfcurlError
+from afcurl.core.waits import waiting
 from afcurl.problems.benchmarks import PAPER
 from afcurl.problems.formats.readers import Source
 from afcurl.tasks.dataset import Dataset, read_test
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 _MAX_COMPLETIONS = 10_000_000  # for one data set
 
 
+@waiting("Reading the data")
 def read_datasets(sources: Sequence[Source], settings: ReadingSettings, task: Task | None) -> list[Dataset]:
     """`paper` stands for the paper's ten benchmarks."""
     groups = (PAPER if str(one).lower() == "paper" and not Path(str(one)).is_file() else [one] for one in sources)

@@ -41,7 +41,11 @@ def measure(
 ) -> tuple[list[Result], dict[str, Store]]:
     """A result for each subject and data set, and the stores that the results name."""
     everyone = [*subjects, *(subject.base for subject in subjects if subject.run and base)]
-    elsewhere = [subject.run.evaluations for subject in subjects if subject.run]
+    runs = [subject.run for subject in subjects if subject.run]
+    # The user's code may have changed in ways that no digest shows, so its grades stay with their run.
+    if not any(subject.config.grades_with_users_code for subject in subjects):
+        runs += [neighbour for run in runs for neighbour in run.neighbours()]
+    elsewhere = [run.evaluations for run in runs]
     names = {subject.store_name(dataset, k) for subject in everyone for dataset in datasets}
     stores = {name: Store(out, name, elsewhere) for name in names}
     for subject, dataset in product(subjects, datasets):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from afcurl.core.config import Config, override
 from afcurl.core.config.schema import Columns
 from afcurl.core.types import Problem
+from afcurl.core.waits import waiting
 from afcurl.problems.formats.readers import Source
 from afcurl.problems.formats.rows import Row
 from afcurl.problems.reader import parse_questions
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
     from afcurl.rollout.deciding import Decider
 
 
+@waiting("Reading the data")
 def read_questions(source: Source, columns: Columns, task: Task) -> tuple[list[Row], dict[int, Problem]]:
     """Return every row, and by its index the question of each that has one."""
     rows, questions = parse_questions(source, columns, task.reader)
     return rows, {index: replace(one, choices=one.choices or task.kind.choices) for index, one in questions.items()}
 
 
+@waiting("Loading PyTorch and the model")
 def open_decider(
     run: RunFolder, config: Config, adapter: Mapping[str, bytes], questions: Sequence[Problem] | None
 ) -> "Decider":

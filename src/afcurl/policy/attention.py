@@ -1,13 +1,17 @@
 """Attention over one row of tokens that holds several sequences."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _CPU_TILE, _GPU_TILE = 128, 512
+# An H100 would prefer cuDNN's kernel, which plans anew for each shape. Our shapes change with every call.
+_GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Layer(NamedTuple):
@@ -26,10 +30,13 @@ def attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Ten
     if query.is_cpu and query.dtype == torch.bfloat16 and not layer.has_large_scores:
         # There, three plain operations take half the time of the fused one, and a third going backward.
         return torch.bmm(torch.baddbmm(mask, query, key.mT, alpha=layer.scale).softmax(-1), value)
-    out = torch.nn.functional.scaled_dot_product_attention(
-        query[None], key[None], value[None], mask[None], scale=layer.scale
-    )
-    return out[0]
+    return fused_attention(layer, query[None], key[None], value[None], mask[None])[0]
+
+
+def fused_attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """Each tensor is batch x heads x rows x width."""
+    with nullcontext() if query.is_cpu else sdpa_kernel(_GPU_KERNELS):
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=layer.scale)
 
 
 def by_key_head(query: Tensor, key_heads: int) -> Tensor:

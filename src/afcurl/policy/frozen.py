@@ -8,6 +8,7 @@ from afcurl.policy.kernels.bytes import Bytes, are_built
 from afcurl.policy.kernels.panels import Panels, are_fastest
 
 _INT8_KERNEL_ROWS = 32  # with more, one conversion to floating point is cheaper
+_INT8_GPU_ROWS = 256  # the most in a decode step
 _ROWS_QUANTISED_AT_ONCE = 1024
 
 
@@ -95,11 +96,25 @@ class Int8(Frozen):
         parts = (part.split(_ROWS_QUANTISED_AT_ONCE) for part in (self._matrix, matrix, self._scales))
         for target, rows, scales in zip(*parts, strict=True):
             target.copy_((rows / scales[:, None].float()).round_().clamp_(-127, 127))
+        is_aligned = all(size % 8 == 0 for size in matrix.shape)
+        self._has_gpu_kernel = not matrix.is_cpu and is_aligned and hardware.can_multiply_int8(matrix.device)
 
     def __call__(self, x: Tensor) -> Tensor:
+        if self._has_gpu_kernel and len(x) <= _INT8_GPU_ROWS:
+            return self.in_two_bytes(x)
         if len(x) <= _INT8_KERNEL_ROWS and (out := hardware.int8_linear(x, self._matrix, self._scales)) is not None:
             return out if self.bias is None else out.add_(self.bias)
         return super().__call__(x)
+
+    def in_two_bytes(self, x: Tensor) -> Tensor:
+        """Multiply without converting the weights. A high and a low byte hold each number of x to 15 bits."""
+        unit = (x.abs().amax(1, keepdim=True).float() / 127).clamp_(min=1e-30)
+        scaled = x / unit
+        high = scaled.round()
+        low = ((scaled - high) * 254).round_()
+        of_high, of_low = hardware.int8_product(torch.cat([high, low]).to(torch.int8), self._matrix).chunk(2)
+        out = ((of_high + of_low / 254) * unit * self._scales).to(x.dtype)
+        return out if self.bias is None else out.add_(self.bias)
 
     def dense(self) -> Tensor:
         return self._matrix.to(self._scales.dtype).mul_(self._scales[:, None])

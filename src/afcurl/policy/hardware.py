@@ -9,6 +9,8 @@ from torch import Tensor
 
 from afcurl.core.errors import AfcurlError
 
+_OVERFLOW_IN_FP16 = ("gemma2", "gemma3", "gemma4")
+
 
 def choose_device(name: str) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
@@ -20,12 +22,14 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    """bf16 where the hardware computes in it; emulated, it is slower than fp32."""
+def choose_dtype(name: str, device: torch.device, model_type: str) -> torch.dtype:
+    """Choose bf16 where the hardware computes in it. Emulated, it is slower than fp32."""
     if name != "auto":
         return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        if torch.version.hip or torch.cuda.get_device_capability(device)[0] >= 8:
+            return torch.bfloat16
+        return torch.float32 if model_type.startswith(_OVERFLOW_IN_FP16) else torch.float16
     native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
 
@@ -109,3 +113,19 @@ def int8_linear(x: Tensor, matrix: Tensor, scales: Tensor) -> Tensor | None:
         return None
     out: Tensor = kernel(x.clone(memory_format=torch.contiguous_format), matrix, scales)
     return out
+
+
+@cache
+def can_multiply_int8(device: torch.device) -> bool:
+    """Return whether this device multiplies two int8 matrices, and gives the plain product."""
+    matrix = (torch.arange(32 * 64, device=device) * 37 % 255 - 127).view(32, 64)
+    try:
+        product = int8_product(matrix.to(torch.int8), matrix.to(torch.int8))
+        return bool((product == (matrix[:, None] * matrix).sum(2)).all())
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def int8_product(x: Tensor, matrix: Tensor) -> Tensor:
+    """Return x W' in int32. CUDA's kernel needs over 16 rows, and sizes that divide by 8."""
+    return torch._int_mm(torch.nn.functional.pad(x, (0, 0, 0, -len(x) % 32)), matrix.T)[: len(x)]

@@ -9,6 +9,7 @@ from afcurl.policy.frozen import Frozen, freeze
 from afcurl.policy.kernels.tokens import scored
 
 LOGITS_PER_CHUNK = 8_000_000  # In fp32 they stay under the 32 MB from which glibc maps fresh pages each time.
+_ALIGNMENT = 8
 _LOGITS_IN_CPU_CACHE = 500_000
 PREPACKED_UP_TO = 128_000_000  # weights; the packed head is a second copy
 
@@ -17,16 +18,27 @@ class Head:
     """`linear` is None for a model whose logits are more than a product: its states are then its logits."""
 
     def __init__(
-        self, linear: Any, vocabulary_size: int, softcap: float | None, kernels: bool = False, int16: bool = False
+        self,
+        linear: Any,
+        vocabulary_size: int,
+        softcap: float | None,
+        kernels: bool = False,
+        int16: bool = False,
+        aligned: bool = False,
     ) -> None:
+        """With `aligned`, the product keeps a width for which a GPU has fast kernels, and is cut afterwards."""
         self._vocabulary_size, self._softcap = vocabulary_size, softcap
         self.chunk_tokens = max(1, LOGITS_PER_CHUNK // vocabulary_size)
         self.frozen: Frozen | None = None
         self._has_kernels, self._linear = kernels, linear
+        self._spare = 0
         if linear is not None:
             # A model's spare rows are ids that mean nothing.
-            matrix = linear.weight.detach()[:vocabulary_size]
-            bias = None if linear.bias is None else linear.bias[:vocabulary_size]
+            width = min(vocabulary_size, len(linear.weight))
+            self._spare = -width % _ALIGNMENT if aligned else 0
+            self._vocabulary_size = width
+            matrix = _first_rows(linear.weight.detach(), width + self._spare)
+            bias = None if linear.bias is None else _first_rows(linear.bias, len(matrix))
             is_packed = int16 or matrix.numel() <= PREPACKED_UP_TO
             self.frozen = freeze(matrix, bias, keep_dense=True, int16=int16) if is_packed else Frozen(matrix, bias)
 
@@ -51,7 +63,9 @@ class Head:
         return out
 
     def _products(self, states: Tensor) -> Tensor:
-        return self.frozen(states) if self.frozen else states[:, : self._vocabulary_size].clone()
+        if self.frozen is None:
+            return states[:, : self._vocabulary_size].clone()
+        return self.frozen(states)[:, : self._vocabulary_size].contiguous()
 
     def _capped(self, logits: Tensor) -> Tensor:
         return logits.div_(self._softcap).tanh_().mul_(self._softcap) if self._softcap else logits
@@ -59,7 +73,7 @@ class Head:
     def _chunk(self, states: Tensor, tokens: Tensor, temperature: float, with_grad: bool) -> tuple[Tensor, Tensor]:
         products = self._products(states)
         if self._has_kernels and not self._softcap:
-            logprobs = scored(products := products.contiguous(), tokens, temperature, with_grad)
+            logprobs = scored(products, tokens, temperature, with_grad)
         else:
             rows = max(4, _LOGITS_IN_CPU_CACHE // self._vocabulary_size) if states.is_cpu else len(states)
             blocks = zip(products.split(rows), tokens[:, None].split(rows), strict=True)
@@ -68,6 +82,8 @@ class Head:
             return logprobs, states[:0]
         if self.frozen is None:
             return logprobs, torch.nn.functional.pad(products, (0, states.shape[1] - products.shape[1])) / -temperature
+        if self._spare:
+            products = torch.nn.functional.pad(products, (0, self._spare))
         return logprobs, self.frozen.backward(products) / -temperature
 
     def _block(self, products: Tensor, tokens: Tensor, temperature: float, with_grad: bool) -> Tensor:
@@ -80,6 +96,13 @@ class Head:
             excess = everything.exp_().scatter_(1, tokens, logprobs.expm1())
             products.copy_(excess if cap_grad is None else excess.mul_(cap_grad))
         return logprobs
+
+
+def _first_rows(tensor: Tensor, count: int) -> Tensor:
+    """Rows that it lacks are zeros."""
+    if len(tensor) >= count:
+        return tensor[:count]
+    return torch.cat([tensor, tensor.new_zeros(count - len(tensor), *tensor.shape[1:])])
 
 
 class _WithGradient(torch.autograd.Function):

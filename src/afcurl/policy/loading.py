@@ -48,6 +48,10 @@ def load_chat(
     return Chat(tokenizer, system, template_args, stop_ids)
 
 
+def model_type(name: str, trust_remote_code: bool) -> str:
+    return str(_load(AutoConfig, name, trust_remote_code).get_text_config().model_type)
+
+
 def load_outline(name: str, trust_remote_code: bool) -> Any:
     """The model's modules and shapes, without weights or memory."""
     config = _load(AutoConfig, name, trust_remote_code)

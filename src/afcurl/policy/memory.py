@@ -14,6 +14,7 @@ from torch import Tensor
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MOST_MPS_CACHE = 0.2  # of the memory that MPS may use
 
 
 def held_bytes(device: torch.device) -> int:
@@ -62,8 +63,19 @@ def release_freed(device: torch.device) -> None:
     gc.collect()
     if device.type == "cuda":
         torch.cuda.empty_cache()
+    elif device.type == "mps":
+        torch.mps.empty_cache()
     elif _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def trim_cache(device: torch.device) -> None:
+    """MPS keeps freed buffers of every size that it has met, and our shapes keep changing."""
+    if device.type != "mps":
+        return
+    cached = torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
+    if cached > _MOST_MPS_CACHE * torch.mps.recommended_max_memory():
+        torch.mps.empty_cache()
 
 
 class MappedWeights:

@@ -57,9 +57,11 @@ class Policy:
             backend is Backend.COMPILED and self.device.type == "cpu" and self.dtype in DTYPES and bool(library())
         )
         self.has_int16 = any(isinstance(layer.projection.frozen, Paneled) for layer in adapter.layers.values())
-        self.head = Head(model.get_output_embeddings(), chat.vocabulary_size, softcap, has_kernels, self.has_int16)
+        backend = backend if self.device.type == "cpu" else Backend.BATCHED
+        linear, aligned = model.get_output_embeddings(), backend is Backend.BATCHED
+        self.head = Head(linear, chat.vocabulary_size, softcap, has_kernels, self.has_int16, aligned)
         self.why_unpacked: str | None = None  # set when the model cannot run with our attention
-        self._choose_paths(backend if self.device.type == "cpu" else Backend.BATCHED, has_kernels)
+        self._choose_paths(backend, has_kernels)
 
     def states(self, pairs: Sequence[Pair]) -> Tensor:
         """One row for each completion token, in order, from which the head predicts that token."""

@@ -10,6 +10,7 @@ from afcurl.core.attempts import ByProblem, golds_of
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import write_whole
 from afcurl.core.types import Problem
+from afcurl.core.waits import waiting
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.kind import Kind
 
@@ -48,6 +49,7 @@ def answers_on_dev(run: RunFolder) -> Answers:
         raise AfcurlError(f"{path} is damaged. Remove it.") from error
 
 
+@waiting("Fitting the classical models")
 def classical_answers(run: RunFolder, kind: Kind, asked: Sequence[Problem]) -> Answers:
     """Fit the baselines on the run's training rows, unless these problems are of another task."""
     train = run.rows("training")

@@ -1,6 +1,7 @@
 """Saved completions: what lets an evaluation resume, and a report show them."""
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -31,8 +32,10 @@ class Store:
     def __init__(self, folder: Path, name: str, elsewhere: Iterable[Path] = ()) -> None:
         self.name, self._path = name, folder / "completions" / name
         self.attempts: dict[int, Attempt] = {}
-        copies = (other / "completions" / name for other in (folder, *elsewhere))
-        self._saved = next((path for path in copies if path.is_file()), None)
+        copies = [other / "completions" / name for other in (folder, *elsewhere)]
+        # An evaluation that was stopped leaves a short copy. The folder's own comes first, as it is being added to.
+        found = [path for path in copies if path.is_file()]
+        self._saved = self._path if self._path in found else max(found, key=os.path.getsize, default=None)
         self._is_open = False
         try:
             for line in whole_lines(self._saved) if self._saved else ():

@@ -1,16 +1,26 @@
 """A run's validations, and what it gained between two of them."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from typing import Any
 
 from afcurl.core.attempts import Attempt, by_problem
+from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
+from afcurl.core.types import Problem, digest_of
+from afcurl.core.weights import settings_digest, weights_digest
 from afcurl.results.classical import answers_on_dev, beside_classical
 from afcurl.results.comparison import compare
+from afcurl.results.identity import grading_digest, problems_digest, settings_that_matter
 from afcurl.results.result import Measurement, Result
 from afcurl.results.scores import Scores
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.kind import Kind
+
+_BASE_DIGEST = "base_digest"
 
 
 @dataclass(frozen=True)
@@ -19,12 +29,14 @@ class Validation:
     scores: Scores
     attempts: Sequence[Attempt]
     stage: str | None = None  # of its step
+    base_digest: str | None = None  # of all that the attempts depend on, if they are the untrained model's
 
     def figures(self) -> dict[str, Any]:
         return {"step": self.step, "stage": self.stage, **self.scores.record()}
 
     def record(self) -> dict[str, Any]:
-        return self.figures() | {"completions": [asdict(one) for one in self.attempts]}
+        digest = {_BASE_DIGEST: self.base_digest} if self.base_digest else {}
+        return digest | self.figures() | {"completions": [asdict(one) for one in self.attempts]}
 
     def since(self, start: "Validation", run: RunFolder) -> Measurement:
         """`start` stands for the base."""
@@ -54,6 +66,23 @@ def validations_of(run: RunFolder) -> list[Validation]:
         ]
     except (KeyError, TypeError) as error:
         raise AfcurlError(f"{run.path / 'validation.jsonl'} is damaged: a line of it is no validation.") from error
+
+
+def base_digest(config: Config, dev: Sequence[Problem], kind: Kind) -> str:
+    """Digest all that the untrained model's attempts at the dev problems depend on."""
+    model = weights_digest(config.model), settings_digest(config.model)
+    grading = version("afcurl"), grading_digest(), kind.of_golds.name
+    return digest_of(grading, model, problems_digest(dev), settings_that_matter(config.in_use(), 1, {}))
+
+
+def base_attempts_nearby(run: RunFolder, digest: str) -> list[dict[str, Any]] | None:
+    """Return the records of the attempts that a neighbouring run made before its training, if one has this digest."""
+    start = json.dumps({_BASE_DIGEST: digest})[:-1].encode()
+    for other in run.neighbours():
+        with suppress(OSError, ValueError, KeyError, TypeError), (other.path / "validation.jsonl").open("rb") as file:
+            if file.read(len(start)) == start:
+                return [asdict(Attempt(**one)) for one in json.loads(start + file.readline())["completions"]]
+    return None
 
 
 def ends_of_stages(validations: Sequence[Validation]) -> list[Validation]:

@@ -8,6 +8,7 @@ from random import Random
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
+from afcurl.core.waits import waiting
 from afcurl.grading.judge import Judge
 from afcurl.grading.thoughts import after_prompt, opens_thought
 from afcurl.rollout.label_tree import LabelTree
@@ -48,6 +49,7 @@ class Finisher:
         answers |= self._written(questions)
         return [self._appended(case[1], bodies[index], answers.get(index)) for index, case in enumerate(cases)]
 
+    @waiting("Making replies without an answer give one")
     def forced(self, cases: Sequence[tuple[Problem, Completion]]) -> list[str | None]:
         """The answer that each completion gives once it is made to give one."""
         answers: dict[int, str | None] = {}

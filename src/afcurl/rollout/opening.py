@@ -8,11 +8,12 @@ import torch
 
 from afcurl.core.config.schema import ModelSettings
 from afcurl.core.types import Plan, Work, derive_seed
+from afcurl.core.waits import waiting
 from afcurl.grading.judge import system_prompt
 from afcurl.policy.adapter import Adapter, layers_in
 from afcurl.policy.chat import Chat
 from afcurl.policy.hardware import choose_device, choose_dtype
-from afcurl.policy.loading import load_chat, load_model, load_outline
+from afcurl.policy.loading import load_chat, load_model, load_outline, model_type
 from afcurl.policy.memory import keep_freed, release_freed
 from afcurl.policy.model import Backend, Policy, context_of
 from afcurl.rollout.model import LoadedModel
@@ -21,6 +22,7 @@ from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan
 log = logging.getLogger(__name__)
 
 
+@waiting("Loading the tokenizer")
 def open_chat(settings: ModelSettings) -> Chat:
     """Reads no weights, so a caller can measure its prompts first."""
     prompt, trusted = settings.prompt, settings.runtime.trust_remote_code
@@ -34,6 +36,7 @@ def open_chat(settings: ModelSettings) -> Chat:
     )
 
 
+@waiting("Loading the model")
 def open_model(
     settings: ModelSettings,
     chat: Chat,
@@ -48,7 +51,8 @@ def open_model(
     """With room for `sequences` at once, whose longest prompt has `prompt_tokens`."""
     runtime, lora = settings.runtime, settings.lora
     device = choose_device(runtime.device)
-    dtype, int8 = choose_dtype(runtime.dtype, device), runtime.quantize == "int8"
+    dtype = choose_dtype(runtime.dtype, device, model_type(settings.model, runtime.trust_remote_code))
+    int8 = runtime.quantize == "int8"
     release_freed(device)  # of a model that was loaded before
     work = Work(sequences, prompt_tokens + settings.sampling.max_new_tokens, trains)
     plan = _plan(settings, work, stored_plan, device, dtype)

@@ -20,6 +20,7 @@ GB = 1e9
 _KERNELS = 0.2 * GB  # the libraries' code and workspace, once they have run
 _SLACK = 1.3  # an allocator holds more than its tensors
 _MOST_ON_CUDA, _MOST_ELSEWHERE = (256, 16_384), (32, 1024)  # slots, and tokens in a micro-batch
+_ENOUGH_SLOTS = 16  # for validation
 
 
 class Footprint:
@@ -43,7 +44,8 @@ class Footprint:
         unread = non_text_parameters(outline)  # and so only ever mapped
         self._other = sum(one.numel() for one in outline.parameters() if id(one) not in unread) - self._in_blocks
         head = self._vocabulary * self._hidden
-        self._other += head if device.type == "cpu" and head <= PREPACKED_UP_TO else 0
+        if device.type == "cpu" and (head <= PREPACKED_UP_TO or dtype == torch.float32):  # It has a packed copy.
+            self._other += head
         if device.type == "cpu" and outline.dtype == dtype and not getattr(config, "tie_word_embeddings", True):
             self._other -= head // 2  # the input embeddings stay mapped, and many of their rows are never read
         edges = sum(sum(linear.weight.shape) for linear in linears)
@@ -74,31 +76,70 @@ def _layer_configs(config: Any) -> list[Any]:
     return [differing[number] if differing else config for number in range(config.num_hidden_layers)]
 
 
+class _Planner:
+    def __init__(
+        self, settings: ModelSettings, footprint: Footprint, work: Work, device: torch.device, int8: bool, budget: float
+    ) -> None:
+        self._footprint, self._work, self._samples = footprint, work, settings.samples_in_step
+        self._resting = held_bytes(device) + _KERNELS + footprint.resting(int8, work.trains)
+        self._room = budget - self._resting
+        self._keeps_cache = device.type == "cuda"  # Recorded graphs hold on to their cache during the update.
+        most_slots, most_tokens = _MOST_ON_CUDA if device.type == "cuda" else _MOST_ELSEWHERE
+        self._most_slots = settings.runtime.slots or most_slots
+        self._most_tokens = settings.runtime.micro_batch_tokens or most_tokens
+
+    def plan(self) -> Plan:
+        """Return the fastest plan that fits, or the smallest if none does."""
+        checkpointing = self._needs_checkpointing()
+        slots, tokens = self._slots(checkpointing), self._work.tokens
+        sizes = list(_halves(self._most_tokens, min(self._most_tokens, tokens)))
+        micro_batch = next(
+            (size for size in sizes if self._update(slots, size, checkpointing) <= self._room), sizes[-1]
+        )
+        sampling = self._sampling(slots)
+        peak = self._resting + max(sampling, self._update(slots, micro_batch, checkpointing))
+        # Longer prompts than were planned for share what is left, in fewer slots.
+        cache_tokens = int(self._used(slots) * tokens * max(1.0, self._room / sampling))
+        return Plan(slots, cache_tokens, micro_batch, checkpointing, round(peak / GB, 3))
+
+    def _needs_checkpointing(self) -> bool:
+        """It slows the update by a third, and too few slots would slow sampling by far more."""
+        if not self._work.trains:
+            return False
+        slots = self._slots(False)
+        is_short = self._used(slots) < min(max(self._samples, _ENOUGH_SLOTS), self._used(self._slots(True)))
+        return is_short or self._update(slots, 0, False) > self._room
+
+    def _slots(self, checkpointing: bool) -> int:
+        for slots in _halves(self._most_slots, 1):
+            least_update = self._update(slots, 0, checkpointing) if self._keeps_cache else 0.0
+            if max(self._sampling(slots), least_update) <= self._room:
+                break
+        return slots
+
+    def _used(self, slots: int) -> int:
+        return min(slots, self._work.sequences)
+
+    def _sampling(self, slots: int) -> float:
+        return self._footprint.sampling(self._used(slots), self._work.tokens)
+
+    def _update(self, slots: int, micro_batch: int, checkpointing: bool) -> float:
+        """A micro-batch holds at least one whole sequence."""
+        if not self._work.trains:
+            return 0.0
+        tokens = self._work.tokens
+        cache = self._footprint.cache(self._used(slots), tokens) if self._keeps_cache else 0.0
+        batch_tokens = max(tokens, min(micro_batch, self._samples * tokens))
+        return cache + self._footprint.update(batch_tokens, tokens, checkpointing)
+
+
 def make_plan(settings: ModelSettings, footprint: Footprint, work: Work, device: torch.device) -> Plan:
-    """The fastest plan that fits."""
-    runtime, held = settings.runtime, held_bytes(device) + _KERNELS
+    """Return the fastest plan that fits, or raise with what would."""
+    runtime = settings.runtime
     budget = budget_of(runtime, device)
-    most_slots, most_tokens = _MOST_ON_CUDA if device.type == "cuda" else _MOST_ELSEWHERE
 
     def fitted(work: Work, int8: bool) -> Plan:
-        """Or the smallest, if none does."""
-        resting = held + footprint.resting(int8, work.trains)
-        for slots in _halves(runtime.slots or most_slots, 1):
-            sampling = footprint.sampling(min(slots, work.sequences), work.tokens)
-            # Recorded graphs hold on to their cache during the update.
-            lasting = footprint.cache(min(slots, work.sequences), work.tokens) if device.type == "cuda" else 0.0
-            least_update = footprint.update(work.tokens, work.tokens, False) if work.trains and lasting else 0.0
-            if resting + max(sampling, lasting + least_update) <= budget:
-                break
-        micro_batch, checkpointing, update = runtime.micro_batch_tokens or most_tokens, False, 0.0
-        sizes = list(_halves(micro_batch, min(micro_batch, work.tokens))) if work.trains else []
-        for checkpointing, micro_batch in ((on, size) for on in (False, True) for size in sizes):
-            batch_tokens = max(work.tokens, min(micro_batch, settings.batch_size * work.tokens))
-            if resting + (update := lasting + footprint.update(batch_tokens, work.tokens, checkpointing)) <= budget:
-                break
-        # Longer prompts than were planned for share what is left, in fewer slots.
-        cache_tokens = int(min(slots, work.sequences) * work.tokens * max(1.0, (budget - resting) / sampling))
-        return Plan(slots, cache_tokens, micro_batch, checkpointing, round((resting + max(sampling, update)) / GB, 3))
+        return _Planner(settings, footprint, work, device, int8, budget).plan()
 
     int8 = runtime.quantize == "int8"
     if (plan := fitted(work, int8)).estimate_gb * GB <= budget:

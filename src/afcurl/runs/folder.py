@@ -5,7 +5,7 @@ import logging
 import os
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from heapq import nsmallest
 from pathlib import Path
@@ -55,6 +55,16 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         return (self.path / "run.json").is_file() and not self._never_began()
+
+    def neighbours(self) -> list["RunFolder"]:
+        """Return this user's other runs in the same folder, whose measurements of a base may serve this one."""
+        found, own = [], self.path.resolve()
+        with suppress(OSError):
+            for path in sorted(own.parent.iterdir()):
+                with suppress(OSError):
+                    if path != own and (path / "run.json").is_file() and path.stat().st_uid == own.stat().st_uid:
+                        found.append(RunFolder(path))
+        return found
 
     def config(self) -> Config:
         paths = self._header().get("paths", {})

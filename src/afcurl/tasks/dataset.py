@@ -9,6 +9,7 @@ from functools import cached_property
 from afcurl.core.config.schema import Columns, Grading, ReadingSettings
 from afcurl.core.errors import AfcurlError, BadRow, did_you_mean
 from afcurl.core.types import Problem, question_key
+from afcurl.core.waits import waiting
 from afcurl.problems.fields import without_gap
 from afcurl.problems.formats.readers import Source
 from afcurl.problems.formats.rows import fold_name, warn_of_skipped
@@ -59,6 +60,7 @@ class Dataset:
         return Counter(problem.answer for problem in self.problems if problem.choices)
 
 
+@waiting("Reading the data")
 def read_training(
     sources: Sequence[Source], settings: ReadingSettings, task: Task | None = None, parent: Task | None = None
 ) -> list[Dataset]:

@@ -59,7 +59,7 @@ def run_steps(
     model = open_model(
         config.for_model,
         chat,
-        sequences=max(config.batch_size * config.reward.samples, len(splits.dev)),
+        sequences=max(config.samples_in_step, len(splits.dev)),
         prompt_tokens=max(lengths[id(problem)] for problem in splits.train),
         trains=True,
         adapter=files,
@@ -99,7 +99,9 @@ def run_steps(
         trainer = Trainer(
             config, in_use, stages, updater, splits.dev, kind, scores, saver, logger, group, progress, rewards
         )
-        if validate_first:
+        if validate_first and step == 0 and not (config.init or config.grades_with_users_code):
+            trainer.validate_base(run)
+        elif validate_first:
             trainer.validate(step)
         progress.begin(TRAINING, config.steps, min(step, config.steps))
         trainer.take_steps(step, first_state | state)

@@ -13,9 +13,10 @@ from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
 from afcurl.results.scores import summarise
 from afcurl.results.stopping import has_stalled
-from afcurl.results.validation import Validation
+from afcurl.results.validation import Validation, base_attempts_nearby, base_digest
 from afcurl.rollout.attempts import Assignment, attempts_in_order
 from afcurl.rollout.local import LocalSampler
+from afcurl.runs.folder import RunFolder
 from afcurl.tasks.kind import Kind, MainScore
 from afcurl.trainer.loggers.logger import Logger
 from afcurl.trainer.saving import Saver
@@ -71,16 +72,32 @@ class Trainer:
             if self.dev and self.config.validates_at(step):
                 self.validate(step)
 
+    def validate_base(self, run: RunFolder | None) -> None:
+        """Validate the untrained model, or take its attempts from a run beside this one."""
+        digest = base_digest(self.config, self.dev, self.kind) if run else None
+        saved = self.group.from_leader(base_attempts_nearby(run, digest) if run and digest else None)
+        if saved:
+            log.info("Another run in this folder has measured the untrained model, and its replies are used again.")
+        self._add_validation(0, [Attempt(**fields) for fields in saved] if saved else self._attempts(0), digest)
+
     def validate(self, step: int) -> None:
+        self._add_validation(step, self._attempts(step))
+
+    def _attempts(self, step: int) -> list[Attempt]:
         work = Assignment(f"Validating step {step}", self.dev, self.config.seed)
         with self.updater.as_shipped():
             attempts = attempts_in_order(self.sampler, work, self.progress, self.group)
-        if self.rewards:  # by one process, so that all agree even if a function draws at random
-            pairs = zip(attempts, self.dev, strict=True) if self.group.leads else ()
-            scored = self.group.from_leader([asdict(self.rewards.scored(*pair)) for pair in pairs])
-            attempts = [Attempt(**fields) for fields in scored]
+        if not self.rewards:
+            return attempts
+        # One process scores them, so that all agree even if a function draws at random.
+        pairs = zip(attempts, self.dev, strict=True) if self.group.leads else ()
+        scored = self.group.from_leader([asdict(self.rewards.scored(*pair)) for pair in pairs])
+        return [Attempt(**fields) for fields in scored]
+
+    def _add_validation(self, step: int, attempts: Sequence[Attempt], digest: str | None = None) -> None:
         scores = summarise(attempts, 1, self.sampler.sampling.max_new_tokens, self.kind)
-        validation = Validation(step, scores, attempts, next((s.name for s in self.stages if step in s.steps), None))
+        stage = next((stage.name for stage in self.stages if step in stage.steps), None)
+        validation = Validation(step, scores, attempts, stage, digest)
         self.scores[step] = scores.score
         with self.saver.uninterrupted():
             self.saver.add_validation(validation)

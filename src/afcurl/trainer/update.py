@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from afcurl.core.types import OPTIMIZER_FILE, Batch, Sample, derive_seed
-from afcurl.policy.memory import is_out_of_memory
+from afcurl.policy.memory import is_out_of_memory, trim_cache
 from afcurl.policy.model import Backend, Policy
 from afcurl.policy.sequences import shared_length
 from afcurl.rollout.model import LoadedModel
@@ -151,6 +151,7 @@ class Updater:
             with self._policy.adapter.dropout(derive_seed(seed, number)):
                 part, logprobs = self._backward(replace(batch, samples=micro_batch), reference, scale)
             loss += part
+            trim_cache(self._policy.device)
             drawn = [value for s in micro_batch for value in s.logprobs + (nan,) * (len(s.tokens) - len(s.logprobs))]
             gaps.append((logprobs - self._policy.tensor(drawn)).abs())
         if scale != 1:

@@ -316,7 +316,7 @@ class ModelSettings(NamedTuple):
     lora: Lora
     runtime: Runtime
     seed: int
-    batch_size: int
+    samples_in_step: int
 
 
 class Config(Section):
@@ -373,6 +373,14 @@ class Config(Section):
 
     def is_due(self, step: int, every: int) -> bool:
         return step == self.steps or (every > 0 and step % every == 0)
+
+    @property
+    def grades_with_users_code(self) -> bool:
+        return bool(self.grader.function or self.region.function or self.reward.function)
+
+    @property
+    def samples_in_step(self) -> int:
+        return self.batch_size * self.reward.samples
 
     @property
     def taught_steps(self) -> int:

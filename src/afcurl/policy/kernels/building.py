@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from afcurl.core.files import move
+from afcurl.core.waits import waiting
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ def _make_private(folder: Path) -> bool:
     return _is_private(folder)
 
 
+@waiting("Compiling the CPU kernels")
 def _compile(compiler: Sequence[str], flags: Sequence[str], folder: Path, name: str) -> Path:
     log.info("Compiling the CPU kernels, once.")
     with TemporaryDirectory(dir=folder) as own:  # Several processes may be at it.

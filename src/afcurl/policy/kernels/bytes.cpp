@@ -87,6 +87,7 @@ void multiply_strip(float* totals, const Strip* x, const Block* block, Index cou
                     : "m"(x->words[i][pair]), "x"(left), "x"(right));
             }
         }
+        asm volatile("" : "+r"(totals));  // Otherwise a compiler keeps a second copy of the totals on the stack.
         UNROLLED for (int i = 0; i < STRIP; i++) {
             Vector scale = all(x->scales[i]);
             UNROLLED for (int j = 0; j < 4; j++) {

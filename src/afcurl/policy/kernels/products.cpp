@@ -65,6 +65,8 @@ INLINE void add_adapter(const Projection& p, const Tile& tile, float* low) {
         Index start = std::max(tile.column, p.starts[layer]), end = std::min(tile.column + tile.columns, p.ends[layer]);
         if (start >= end) continue;
         Rows own = Rows{low, p.ranks()}.from(tile.row, layer * p.rank), b{p.b + start, p.outputs};
+        for (Index row = 0; row < p.rank; row++)
+            for (Index ahead = PANEL; ahead < 2 * PANEL; ahead += 16) __builtin_prefetch(b[row] + ahead, 0, 2);
         if (end - start == PANEL && tile.rows == STRIP) {
             multiply_block<STRIP, 2>(ADD, tile.numbers, own, b, p.rank, 0, Whole{0});
         } else {

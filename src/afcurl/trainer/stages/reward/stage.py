@@ -36,7 +36,7 @@ class RewardStage(Stage):
         self.steps, self.first_state = steps, {"baseline": config.baseline.start}
         self._sampler, self._problems, self._config, self._group = sampler, problems, config, group
         self._rewards = rewards or Rewards(config.reward)
-        self._watch = Watch(config.batch_size * config.reward.samples, is_taught=steps.start > 1)
+        self._watch = Watch(config.samples_in_step, is_taught=steps.start > 1)
 
     def problems_at(self, step: int) -> Sequence[Problem]:
         """Each as often as it is sampled."""
