@@ -1,5 +1,7 @@
 """Each command parses its arguments, calls its verb, and prints."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -351,5 +353,8 @@ def bench(
 
 
 def main() -> None:
+    # Importing torch and transformers makes a million objects, which would be walked again and again, and at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     use_utf8()
     app(prog_name="afcurl")

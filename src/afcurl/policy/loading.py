@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from datetime import date
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -34,7 +36,7 @@ def load_chat(
     name: str, system: str, template_args: Mapping[str, Any], trust_remote_code: bool, day: str, template: str = ""
 ) -> Chat:
     """Reads no weights, so that a mistake in the model's name or the prompts shows at once."""
-    config = _load(AutoConfig, name, trust_remote_code)
+    config = _config(name, trust_remote_code)
     tokenizer = _load(AutoTokenizer, name, trust_remote_code)
     _check_round_trip(tokenizer, name)
     tokenizer.chat_template = template or tokenizer.chat_template
@@ -49,12 +51,12 @@ def load_chat(
 
 
 def model_type(name: str, trust_remote_code: bool) -> str:
-    return str(_load(AutoConfig, name, trust_remote_code).get_text_config().model_type)
+    return str(_config(name, trust_remote_code).get_text_config().model_type)
 
 
 def load_outline(name: str, trust_remote_code: bool) -> Any:
     """The model's modules and shapes, without weights or memory."""
-    config = _load(AutoConfig, name, trust_remote_code)
+    config = _config(name, trust_remote_code)
     try:
         with torch.device("meta"):
             return _class_for(config).from_config(config, trust_remote_code=trust_remote_code)
@@ -67,7 +69,7 @@ def load_model(name: str, trust_remote_code: bool) -> Any:
 
     The weights keep the file's number type, so they are only mapped, and take no memory until they are read.
     """
-    kind = _class_for(_load(AutoConfig, name, trust_remote_code))
+    kind = _class_for(_config(name, trust_remote_code))
     options = {"dtype": "auto", "output_loading_info": True, "ignore_mismatched_sizes": True}
     with without_bars():
         model, found = _load(kind, name, trust_remote_code, **options)
@@ -116,6 +118,18 @@ def _on_day(template: str, day: date) -> str:
     """The day is written into the template, so that an export has it too."""
     written = _ASKING_THE_DAY.sub(lambda call: json.dumps(day.strftime(call[2])), template)
     return written.replace("strftime_now is defined", "true")
+
+
+def _config(name: str, trust_remote_code: bool) -> Any:
+    """The hub is asked once for each model. A folder may have changed, and is quick to read."""
+    if Path(name).is_dir():
+        return _load(AutoConfig, name, trust_remote_code)
+    return deepcopy(_hub_config(name, trust_remote_code))
+
+
+@cache
+def _hub_config(name: str, trust_remote_code: bool) -> Any:
+    return _load(AutoConfig, name, trust_remote_code)
 
 
 def _load(kind: Any, name: str, trust_remote_code: bool, **options: Any) -> Any:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import count
 
 import torch
 
@@ -20,6 +21,8 @@ from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan
 
 log = logging.getLogger(__name__)
+
+_openings = count()
 
 
 @waiting("Loading the tokenizer")
@@ -53,7 +56,8 @@ def open_model(
     device = choose_device(runtime.device)
     dtype = choose_dtype(runtime.dtype, device, model_type(settings.model, runtime.trust_remote_code))
     int8 = runtime.quantize == "int8"
-    release_freed(device)  # of a model that was loaded before
+    if next(_openings):  # An earlier model may still hold memory.
+        release_freed(device)
     work = Work(sequences, prompt_tokens + settings.sampling.max_new_tokens, trains)
     plan = _plan(settings, work, stored_plan, device, dtype)
     if before_weights:
