@@ -12,7 +12,7 @@ from torch import Tensor
 from afcurl.core.errors import first_line
 from afcurl.core.types import Tokens
 from afcurl.policy.adapter import Adapter
-from afcurl.policy.attention import Layer, by_key_head, packed_attention
+from afcurl.policy.attention import Attend, Layer, by_key_head, packed_attention
 from afcurl.policy.blocks import FusedNetwork, has_fused_blocks
 from afcurl.policy.chat import Chat
 from afcurl.policy.frozen import Paneled
@@ -158,6 +158,7 @@ class Policy:
     def _packed_states(self, pairs: Sequence[Pair]) -> Tensor:
         row = joined_row(pairs, in_branches=self.backend is not Backend.TILED)
         positions = self.tensor(row.positions)
+        attend: Attend
         if self.backend is Backend.COMPILED:
             attend = ListedAttention(row.counts, row.places)
         elif self.backend is Backend.BATCHED:
