@@ -231,6 +231,15 @@ def test_a_base_under_other_settings_is_measured_again(train, other):
     assert asked_of_base(train, "runs/second", **other)[:2] == first[:2]
 
 
+def test_a_neighbours_damaged_measurements_are_made_again(train):
+    first, validations = asked_of_base(train, "runs/first"), Path("runs/first/validation.jsonl")
+    record = json.loads(validations.read_text().splitlines()[0])
+    validations.write_text(json.dumps(record | {"completions": record["completions"][:-1]}) + "\n")
+    for path in Path("runs/first/eval/completions").iterdir():
+        path.write_text("{}\n[1]\n")
+    assert asked_of_base(train, "runs/second") == first
+
+
 def test_grades_from_the_users_code_stay_with_their_run(train):
     Path("grader.py").write_text("def same(answer, problem, completion):\n    return answer == problem.answer\n")
     own = {"grader.function": "grader.py:same", "grader.kind": "auto"}

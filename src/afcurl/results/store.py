@@ -1,8 +1,8 @@
 """Saved completions: what lets an evaluation resume, and a report show them."""
 
 import json
-import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -32,18 +32,16 @@ class Store:
     def __init__(self, folder: Path, name: str, elsewhere: Iterable[Path] = ()) -> None:
         self.name, self._path = name, folder / "completions" / name
         self.attempts: dict[int, Attempt] = {}
-        copies = [other / "completions" / name for other in (folder, *elsewhere)]
-        # An evaluation that was stopped leaves a short copy. The folder's own comes first, as it is being added to.
-        found = [path for path in copies if path.is_file()]
-        self._saved = self._path if self._path in found else max(found, key=os.path.getsize, default=None)
+        self._saved: Path | None = None
         self._is_open = False
-        try:
-            for line in whole_lines(self._saved) if self._saved else ():
-                record = json.loads(line)
-                number = record.pop("number")
-                self.attempts[number] = Attempt(**record)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise AfcurlError(f"{self._saved} is damaged. Remove it, and evaluate again.") from error
+        if self._path.is_file():
+            self.attempts, self._saved = _read(self._path), self._path
+            return
+        # Another folder's copy may be damaged, or short because its evaluation was stopped.
+        for path in (other / "completions" / name for other in elsewhere):
+            with suppress(OSError, AfcurlError):
+                if path.is_file() and len(attempts := _read(path)) > len(self.attempts):
+                    self.attempts, self._saved = attempts, path
 
     def add(self, number: int, attempt: Attempt) -> None:
         if not self._is_open:  # without a line that an interruption left half written
@@ -65,6 +63,18 @@ class Store:
         if self._saved and self._saved.resolve() != target.resolve():
             target.parent.mkdir(exist_ok=True)
             write_whole(target, self._saved.read_bytes())
+
+
+def _read(path: Path) -> dict[int, Attempt]:
+    attempts = {}
+    try:
+        for line in whole_lines(path):
+            record = json.loads(line)
+            number = record.pop("number")
+            attempts[number] = Attempt(**record)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise AfcurlError(f"{path} is damaged. Remove it, and evaluate again.") from error
+    return attempts
 
 
 def _line(number: int, attempt: Attempt) -> str:

@@ -75,13 +75,15 @@ def base_digest(config: Config, dev: Sequence[Problem], kind: Kind) -> str:
     return digest_of(grading, model, problems_digest(dev), settings_that_matter(config.in_use(), 1, {}))
 
 
-def base_attempts_nearby(run: RunFolder, digest: str) -> list[dict[str, Any]] | None:
+def base_attempts_nearby(run: RunFolder, digest: str, dev: Sequence[Problem]) -> list[dict[str, Any]] | None:
     """Return the records of the attempts that a neighbouring run made before its training, if one has this digest."""
     start = json.dumps({_BASE_DIGEST: digest})[:-1].encode()
     for other in run.neighbours():
         with suppress(OSError, ValueError, KeyError, TypeError), (other.path / "validation.jsonl").open("rb") as file:
             if file.read(len(start)) == start:
-                return [asdict(Attempt(**one)) for one in json.loads(start + file.readline())["completions"]]
+                attempts = [Attempt(**one) for one in json.loads(start + file.readline())["completions"]]
+                if [(one.prompt, one.answer) for one in attempts] == [(one.asked, one.answer) for one in dev]:
+                    return [asdict(one) for one in attempts]
     return None
 
 

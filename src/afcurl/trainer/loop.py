@@ -75,7 +75,7 @@ class Trainer:
     def validate_base(self, run: RunFolder | None) -> None:
         """Validate the untrained model, or take its attempts from a run beside this one."""
         digest = base_digest(self.config, self.dev, self.kind) if run else None
-        saved = self.group.from_leader(base_attempts_nearby(run, digest) if run and digest else None)
+        saved = self.group.from_leader(base_attempts_nearby(run, digest, self.dev) if run and digest else None)
         if saved:
             log.info("Another run in this folder has measured the untrained model, and its replies are used again.")
         self._add_validation(0, [Attempt(**fields) for fields in saved] if saved else self._attempts(0), digest)
