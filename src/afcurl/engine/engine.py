@@ -15,6 +15,7 @@ from afcurl.engine.slots import BatchedSlotCache, SlotCache
 from afcurl.policy.model import Backend, Policy
 
 FINISH_TOKENS = 64  # room in each slot for a cue and an answer after the longest completion
+_KEPT_TOKENS = 16_384  # Short completions that have ended are kept up to this, as far as the plan leaves room.
 
 
 def prefill_tokens(device: torch.device) -> int:
@@ -88,7 +89,8 @@ class Engine:
             cache = PoolCache(slots * capacity)
         else:
             if self._kept.size < capacity:
-                self._kept = PoolCache(slots * (capacity + FINISH_TOKENS), keeps=True)
+                spare = min(_KEPT_TOKENS, self._cache_tokens or 0)
+                self._kept = PoolCache(max(slots * (capacity + FINISH_TOKENS), spare), keeps=True)
             cache, slots = self._kept, min(slots, self._kept.size // capacity)
         return Runner(policy, slots, cache)
 
