@@ -114,10 +114,11 @@ def test_samples_of_one_prompt_share_it_in_the_update(backend):
     assert counts == [39 + 14 + 8 * 3]
 
 
-@pytest.mark.parametrize(("slots", "is_all_kept"), [(24, True), (3, False)])
-def test_a_finish_goes_on_from_the_cache_while_there_is_room(slots, is_all_kept):
+@pytest.mark.parametrize(("slots", "cache_tokens", "is_all_kept"), [(24, None, True), (3, 300, False), (3, 2000, True)])
+def test_a_finish_goes_on_from_the_cache_while_there_is_room(slots, cache_tokens, is_all_kept):
     counts = counted_tokens(policy := tiny.policy())
-    engine, requests = Engine(policy, slots), [Request(p, 20, 1.0, 1.0, 1) for p in tiny.prompts(range(30, 54))]
+    engine = Engine(policy, slots, cache_tokens)
+    requests = [Request(prompt, 20, 1.0, 1.0, 1) for prompt in tiny.prompts(range(30, 54))]
     with engine.keeping():
         drawn = tokens(engine, requests)
         finishes = [Request(one.prompt + own + (7, 8), 1) for one, own in zip(requests, drawn, strict=True)][::-1]
