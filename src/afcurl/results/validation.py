@@ -32,11 +32,12 @@ class Validation:
     base_digest: str | None = None  # of all that the attempts depend on, if they are the untrained model's
 
     def figures(self) -> dict[str, Any]:
-        return {"step": self.step, "stage": self.stage, **self.scores.record()}
+        # The digest comes first, so that a neighbouring run need read only the start of the file.
+        digest = {_BASE_DIGEST: self.base_digest} if self.base_digest else {}
+        return digest | {"step": self.step, "stage": self.stage, **self.scores.record()}
 
     def record(self) -> dict[str, Any]:
-        digest = {_BASE_DIGEST: self.base_digest} if self.base_digest else {}
-        return digest | self.figures() | {"completions": [asdict(one) for one in self.attempts]}
+        return self.figures() | {"completions": [asdict(one) for one in self.attempts]}
 
     def since(self, start: "Validation", run: RunFolder) -> Measurement:
         """`start` stands for the base."""
