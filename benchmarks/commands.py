@@ -7,35 +7,15 @@ A line of JSON gives each run on `commands:test`. The next sets it beside its GG
 
 import argparse
 import json
-import socket
-import subprocess
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from time import perf_counter, process_time, sleep
+from time import perf_counter, process_time
 
-import httpx2
+from serving import served
 
 import afcurl
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHOWN = ("problems", "accuracy", "accuracy_low", "accuracy_high", "boxed_rate")
-
-
-@contextmanager
-def served(file):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = ["llama-server", "-m", file, "--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-np", "4"]
-    with file.with_suffix(".log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
-        try:
-            while server.poll() is None:
-                with suppress(httpx2.TransportError):
-                    if httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).status_code == 200:
-                        break
-                sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
 
 
 def measure(seed, args):

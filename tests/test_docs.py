@@ -57,7 +57,9 @@ def test_the_reference_gives_every_file_of_a_run(model_folder, server, offline_w
     rows = {names(path)[0].split("/")[0]: "" for path, _ in table("reference.md", "Path")}
     for path, holds in table("reference.md", "Path"):
         rows[names(path)[0].split("/")[0]] += holds
-    assert {path.name for path in Path("run").iterdir()} == set(rows)
+    budgeted = {"teach.enabled": False, "budget.room": 24, "validation.problems": 1}
+    afcurl.train(model=model_folder, data="arithmetic", budget=24, steps=1, out="short", settings=budgeted)
+    assert {path.name for run in ("run", "short") for path in Path(run).iterdir()} == set(rows)
     for folder, pattern in (("checkpoints", "*/*"), ("eval", "*")):
         found = {path.name for path in Path("run", folder).glob(pattern)}
         assert found == {name.rstrip("/") for name in names(rows[folder])}

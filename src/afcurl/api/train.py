@@ -1,7 +1,6 @@
 """Training a run, or resuming it."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from afcurl.api.calling import progress_of, verb
 from afcurl.api.given import Data, Given, Reward, as_callbacks
 from afcurl.core.config import with_options
 from afcurl.core.distributed import joined
+from afcurl.core.errors import AfcurlError
 from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
 from afcurl.runs.folder import RunFolder
@@ -18,7 +18,7 @@ from afcurl.runs.settings import with_absolute_paths
 from afcurl.trainer.launch import TrainResult, check_extras, train_with
 from afcurl.trainer.loggers.callbacks import Callback
 from afcurl.trainer.setup import new_setup, stored_setup
-from afcurl.trainer.teacher import with_solutions
+from afcurl.trainer.workplace import Workplace
 
 
 @verb
@@ -30,6 +30,7 @@ def train(
     dev: Data | None = None,
     reward: Reward | None = None,
     target: str | None = None,
+    budget: int | None = None,
     teacher: str | PathLike[str] | None = None,
     init: str | PathLike[str] | None = None,
     out: str | PathLike[str] = "run",
@@ -49,13 +50,17 @@ def train(
     `reward` is f(completion, row), or a list of those or of (f, weight). It needs no gold.
     Each of `callbacks` is given every step and validation, and may return "stop". `progress=False` is silent.
     With `target`, the data is a table, and the question is written from its other columns.
+    With `budget`, the model learns to be right within so many tokens.
     `teacher` is a model or a server that writes worked solutions. `init` is a run or an adapter to start from.
     """
+    if budget is not None and budget < 1:
+        raise AfcurlError(f"--budget is a number of tokens, so it cannot be {budget}.")
     given, callbacks = Given(data, dev, reward=reward), as_callbacks(callbacks)
     settings = with_options(
         settings,
         model=model,
         target=target,
+        budget=budget,
         teacher=teacher,
         init=init,
         steps=steps,
@@ -72,9 +77,9 @@ def train(
         progress = progress_of(progress if group.leads else None)
         if group.leads:
             run.check_settings(with_absolute_paths(config), told.name)
-        writer = partial(with_solutions, run=run, progress=progress, group=group)
+        workplace = Workplace(run, progress, group)
         if group.from_leader(run.exists):
-            setup = stored_setup(run, told, given.rows, group, writer)
+            setup = stored_setup(told, given.rows, workplace)
         else:
-            setup = new_setup(told, given.rows, writer)
+            setup = new_setup(told, given.rows, workplace)
         return train_with(setup, Rewards(setup.config.reward, given.functions), run, progress, group, callbacks)

@@ -41,6 +41,9 @@ Dev = Annotated[str | None, typer.Option(help="Problems for validation.", show_d
 Target = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="The column of a table to predict from its other columns.")
 ]
+Budget = Annotated[
+    int | None, typer.Option(metavar="TOKENS", help="Make the model right within so many tokens.", show_default="none")
+]
 Teacher = Annotated[
     str | None,
     typer.Option(metavar="MODEL_OR_ADDRESS", help="A larger model that writes worked solutions.", show_default="none"),

@@ -32,7 +32,7 @@ _UNKNOWN_TEST = "YOUR_TEST_FILE"
 
 
 def training(run: TrainResult, summary: Summary, test: str | None) -> list[RenderableType]:
-    parts: list[RenderableType] = []
+    parts: list[RenderableType] = [drawn(summary.survey.table())] if summary.survey else []
     if (result := summary.result) and result.base and result.comparison:
         columns = [("Before", result.base.scores), (f"After step {result.step}", result.scores)]
         examples = [["Question", "Gold", "Before", "After"]]
@@ -49,7 +49,9 @@ def training(run: TrainResult, summary: Summary, test: str | None) -> list[Rende
         ]
     if result and result.step != run.steps:
         parts.append(f"Step {result.step} of {run.steps} validated best, so it is what eval, predict and export use.")
-        if result.step == 0:
+        if result.step == 0 and summary.survey:
+            parts.append("No step beat the control, so your best model is the untrained one with the control's prompt.")
+        elif result.step == 0:
             parts.append("That is the model before training: this run has not improved it.")
     if summary.better_step:
         parts.append(f"Step {summary.better_step} validated best. `eval --checkpoint best` measures it.")

@@ -20,6 +20,8 @@ from afcurl.results.identity import departures
 from afcurl.results.result import Result
 from afcurl.results.scores import summarise
 from afcurl.results.store import Store, claim_folder
+from afcurl.results.survey import Survey, survey_of
+from afcurl.results.unlimited import Unlimited, beside_unlimited
 from afcurl.rollout.attempts import Assignment, attempt
 from afcurl.rollout.remote import RemoteSampler
 from afcurl.rollout.sampler import Sampler
@@ -28,6 +30,8 @@ from afcurl.tasks.dataset import Dataset
 from afcurl.tasks.task import judge_for
 
 log = logging.getLogger(__name__)
+
+_UNLIMITED_TOKENS, _FEWEST_UNLIMITED = 40_000, 50
 
 
 def measure(
@@ -82,12 +86,35 @@ def measure(
             if base:
                 of_base, before = scored(subject.base, dataset)
                 comparison = compare(after, by_problem(before.in_order(), k), kind)
+                if (survey := survey_of(run)) and not result.departures:
+                    unlimited = _beside_unlimited(subject, survey, dataset, own, out, elsewhere, progress, group)
+                    comparison = replace(comparison, control_asked=survey.control.way.name, unlimited=unlimited)
                 result = replace(result, base=of_base, comparison=comparison)
             classical = beside_classical(after, classical_answers(run, kind, dataset.problems), kind)
             result = replace(result, classical=classical, trained_on=_trained_on(run, subject.name, dataset))
             _file(run, result, own, before)
         results.append(result)
     return results, stores
+
+
+def _beside_unlimited(
+    subject: Subject,
+    survey: Survey,
+    dataset: Dataset,
+    own: Store,
+    out: Path,
+    elsewhere: Sequence[Path],
+    progress: Progress,
+    group: Group,
+) -> Unlimited:
+    """Measure the base with room to finish. One that is long-winded gets only the first problems."""
+    way, base = survey.unlimited.way, subject.base
+    count = max(_FEWEST_UNLIMITED, int(_UNLIMITED_TOKENS / survey.unlimited.mean_tokens))
+    first = replace(dataset, problems=dataset.problems[:count])
+    roomy = replace(base, name=f"{base.name} with room", config=way.applied_to(base.config))
+    store = Store(out, roomy.store_name(first, 1), elsewhere)
+    _fill([roomy], [first], 1, {store.name: store}, out, progress, group)
+    return beside_unlimited(own.in_order(), store.in_order(), way.max_new_tokens)
 
 
 def _trained_on(run: RunFolder, name: str, dataset: Dataset) -> int:

@@ -36,6 +36,7 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
     facts = {"library_name": {"adapter": "peft", "merged": "transformers"}.get(kind, "gguf"), "tags": ["afcurl"]}
     if not Path(run.config().model).is_absolute():
         facts["base_model"] = config.model
+    limit = f" --n-predict {config.budget.tokens}" if config.budget.tokens else ""
     parts = [
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in facts.items()), "---"]),
         f"# {plain(config.model)}, trained on {plain(', '.join(config.data))}",
@@ -43,12 +44,15 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
         f"{_teaching(config, step)}Its loss is that of "
         '"AF-CuRL: Stable Reinforcement Learning for Resource-Constrained Long-Form Reasoning in Edge-Intelligent '
         "Systems\". The base model's licence applies.",
-        _fenced(f"llama-server -m {shlex.quote(name)}", "sh")
+        _fenced(f"llama-server -m {shlex.quote(name)}{limit}", "sh")
         if kind == "gguf"
         else _fenced(f"from {library} import {loader}\n\nmodel = {loader}.from_pretrained({name!r})", "python"),
         "## Prompt",
         *_prompt(run, config, system),
         "## Results",
+        "**This is the untrained model, under the prompt that suited it best.**"
+        if run.is_surveyed and not step
+        else "",
         "" if has_own_base else "**This was exported with other base weights than it was trained on.**",
         *(list(_results(run, step)) or ["This step was never measured. `afcurl eval` does that."]),
         ""
@@ -68,6 +72,8 @@ def _teaching(config: Config, step: int) -> str:
     shown = "worked solutions" if config.teach.shows_solutions else "the golds"
     if config.teacher.model:
         shown += f", written by the model {plain(config.teacher.model)} where the data had none"
+    if config.teaches_itself:
+        shown += ", which it had written itself"
     return f"{start}{'All' if taught == step else f'The first {taught}'} taught it {shown}. "
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from os.path import commonprefix
@@ -36,6 +37,13 @@ class Chat:
             raise AfcurlError("The model has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
         self.stop_ids, self.end_id = frozenset(stops), stops[0]
         self.has_system_turn = self._keeps_system_turn()
+
+    def asking_with(self, system: str, template_args: Mapping[str, Any]) -> "Chat":
+        """Return the same model's chat with another prompt."""
+        other = copy(self)
+        other.system = system
+        other.template_args = self.template_args | dict(template_args)
+        return other
 
     def longest_prompt(self, problems: Iterable[Problem]) -> int:
         """In tokens, of the one with the most characters."""

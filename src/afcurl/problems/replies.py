@@ -34,12 +34,13 @@ def lessons_from(replies: Mapping[Problem, Sequence[str]], judge: Judge, keep: s
     prose = _shortest(right)
     if keep == "prose":
         return prose
-    sums = _shortest({problem: (_as_sums(judge, one) for one in lessons) for problem, lessons in right.items()})
+    sums = _shortest({problem: (as_sums(judge, one) for one in lessons) for problem, lessons in right.items()})
     few = sum(len(lesson.solution.splitlines()) <= _FEW_SUMS for lesson in sums.values())
     return sums if keep == "sums" or few >= _MOST * len(prose) else prose
 
 
-def _as_sums(judge: Judge, lesson: Problem) -> Problem:
+def as_sums(judge: Judge, lesson: Problem) -> Problem:
+    """Return the lesson with its sums as the whole solution, or with none if they are false or miss the gold."""
     sums = sums_in(lesson.solution)
     is_right = sums and judge.is_right(lesson, sums[-1].rpartition("= ")[2], lesson.solution)
     return replace(lesson, solution="\n".join(sums) if is_right else "")

@@ -15,6 +15,7 @@ from afcurl.results.comparison import Comparison, compare
 from afcurl.results.history import Problems, filed, foremost, problem_of
 from afcurl.results.result import Measurement, Result
 from afcurl.results.store import Store
+from afcurl.results.survey import Survey, survey_of
 from afcurl.results.tables import of_stages
 from afcurl.results.validation import Validation, ends_of_stages, shipped_since_start, validations_of
 from afcurl.runs.folder import RunFolder
@@ -29,6 +30,7 @@ class Run:
     metrics: Sequence[dict[str, Any]]
     validations: Sequence[Validation]
     measurements: Sequence[Measurement]
+    survey: Survey | None = None
 
     @property
     def evidence(self) -> list[Measurement]:
@@ -52,7 +54,12 @@ class Run:
         kinds = [one.result.scores.kind for one in self.evidence]
         # Data sets of different kinds share only accuracy.
         are_alike = len({kind.name for kind in kinds}) == 1
-        return compare(after, before, kinds[0] if are_alike else Kind()) if after else None
+        if not after:
+            return None
+        together = compare(after, before, kinds[0] if are_alike else Kind())
+        if len(self.evidence) == 1 and (only := self.evidence[0].result.comparison):
+            return replace(together, control_asked=only.control_asked, unlimited=only.unlimited)
+        return together
 
     @property
     def classical(self) -> Classical | None:
@@ -61,7 +68,8 @@ class Run:
 
     @property
     def stages(self) -> Table | None:
-        return of_stages(self.validations[0], ends) if (ends := ends_of_stages(self.validations)) else None
+        ends = ends_of_stages(self.validations)
+        return of_stages(self.validations[0], ends, self.survey is not None) if ends else None
 
 
 def read_runs(names: Sequence[str]) -> list[Run]:
@@ -91,7 +99,8 @@ def _read(name: str) -> Run:
     measurements = [
         replace(one, result=replace(one.result, data=without_folder(one.result.data))) for one in measurements
     ]
-    return Run(name, without_folders(config), list(folder.records("metrics")), validations, measurements)
+    metrics = list(folder.records("metrics"))
+    return Run(name, without_folders(config), metrics, validations, measurements, survey_of(folder))
 
 
 def _evaluated(folder: RunFolder, result: Result) -> Measurement:

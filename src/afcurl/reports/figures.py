@@ -109,6 +109,21 @@ def budget_curves(results: Sequence[Result], style: Mapping[str, str]) -> list[L
     ]
 
 
+def against_survey(run: Run) -> LineChart | None:
+    """Each way of asking the untrained model is a point, and so is the run's best validation."""
+    if not run.survey:
+        return None
+    styled = [(finding, f"c{number}") for number, finding in enumerate(run.survey.within_budget, 1)]
+    series = [
+        Series(f"Untrained, {finding.way.name}", style, [(finding.mean_tokens, finding.forgiven_accuracy)])
+        for finding, style in [*styled, (run.survey.unlimited, "grey")]
+    ]
+    if trained := [validation for validation in run.validations if validation.step]:
+        best = max(reversed(trained), key=lambda validation: validation.scores.accuracy)
+        series.insert(0, Series(f"Step {best.step}", "c0", [(best.scores.mean_tokens, best.scores.accuracy)]))
+    return LineChart(f"Accuracy of {run.name} on dev problems", "mean tokens", series, is_rate=True)
+
+
 def confusions(results: Sequence[Result]) -> list[Heatmap]:
     confused = ((result, result.scores.details) for result in results if "confusion" in result.scores.details)
     return [Heatmap(f"{result.model} on {result.data}", own["labels"], own["confusion"]) for result, own in confused]

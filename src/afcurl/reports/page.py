@@ -24,7 +24,12 @@ def render(runs: Sequence[Run]) -> str:
         results=everyone,
         by_data=figures.by_data(everyone),
         budgets=figures.budget_curves(everyone, style),
-        tables=[*filter(None, (run.stages for run in runs)), *(tables.of_evaluation(results) if results else [])],
+        surveys=[*filter(None, map(figures.against_survey, runs))],
+        tables=[
+            *(run.survey.table() for run in runs if run.survey),
+            *filter(None, (run.stages for run in runs)),
+            *(tables.of_evaluation(results) if results else []),
+        ],
         confusions=figures.confusions(results),
         completions=figures.completions(runs),
         accuracies=tables.accuracies_of(results),

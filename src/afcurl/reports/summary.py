@@ -8,6 +8,7 @@ from afcurl.core.attempts import Attempt
 from afcurl.core.types import Table
 from afcurl.problems.builtin.tasks import TASKS
 from afcurl.results.result import Result
+from afcurl.results.survey import Survey, survey_of
 from afcurl.results.tables import of_stages
 from afcurl.results.validation import ends_of_stages, shipped_since_start, validations_of
 from afcurl.runs.folder import RunFolder
@@ -21,21 +22,21 @@ class Summary:
     examples: Sequence[tuple[Attempt, Attempt]] = ()  # before and after, each with another gold
     better_step: int | None = None  # an earlier one that validated best
     stages: Table | None = None
+    survey: Survey | None = None
 
 
 def summary_of(path: Path) -> Summary:
     run = RunFolder(path)
     if not (validations := validations_of(run)):
-        return Summary()
+        return Summary(survey=survey_of(run))
     shipped, best = shipped_since_start(run, validations), run.best_step()
-    stages = of_stages(validations[0], ends) if (ends := ends_of_stages(validations)) else None
+    stages = of_stages(validations[0], ends, run.is_surveyed) if (ends := ends_of_stages(validations)) else None
     by_gold = {
         pair[0].answer or pair[0].prompt: pair
         for pair in reversed(list(zip(shipped.before, shipped.after, strict=True)))
     }
-    return Summary(
-        shipped.result, [*by_gold.values()][-_EXAMPLES:], None if best in (0, shipped.result.step) else best, stages
-    )
+    better_step = None if best in (0, shipped.result.step) else best
+    return Summary(shipped.result, [*by_gold.values()][-_EXAMPLES:], better_step, stages, survey_of(run))
 
 
 def likely_test_data(path: Path) -> str | None:

@@ -11,6 +11,7 @@ from afcurl.core.attempts import ByProblem, golds_of, shares
 from afcurl.core.stats import paired_difference
 from afcurl.results.records import part_of
 from afcurl.results.reward_scores import Change, term_changes
+from afcurl.results.unlimited import Unlimited
 from afcurl.tasks.kind import COMPARISON_DETAILS, Kind, MainChange, Reading
 
 Verdict = Literal["better", "worse", "not distinguishable", "one answer"]
@@ -43,6 +44,8 @@ class Comparison:
     only_answer: str | None = None
     term_changes: Mapping[str, Change] = field(default_factory=dict)
     has_golds: bool = True
+    control_asked: str | None = None  # the way of asking that a survey found best
+    unlimited: Unlimited | None = None
     details: Mapping[str, Any] = field(default_factory=dict)  # of its kind, stored beside the other fields
 
     def record(self) -> dict[str, Any]:
@@ -55,7 +58,8 @@ class Comparison:
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         change = TypeAdapter(MainChange).validate_python(record["score_change"])
         details = {name: record.get(name) for name in COMPARISON_DETAILS}
-        return replace(part_of(record, cls), score_change=change, details=details)
+        unlimited = part_of(record["unlimited"], Unlimited) if record.get("unlimited") else None
+        return replace(part_of(record, cls), score_change=change, unlimited=unlimited, details=details)
 
 
 def compare(trained: ByProblem, base: ByProblem, kind: Kind) -> Comparison:

@@ -20,6 +20,11 @@ def adapter_to_ship(run: RunFolder, checkpoint: str | int) -> tuple[dict[str, by
         log.warning("%s is unfinished, at step %d of %d. Its `train` command resumes it.", run.path, last, config.steps)
     if str(checkpoint).strip().lower() != "auto":
         return adapter, step
+    if step == 0 and run.is_surveyed:
+        log.warning(
+            "No step of %s beat its control, so this is the untrained model with the control's prompt.", run.path
+        )
+        return adapter, step
     validations = {validation.step: validation for validation in validations_of(run)}
     if 0 in validations and step in validations:
         trained, base = (by_problem(validations[own].attempts, 1) for own in (step, 0))

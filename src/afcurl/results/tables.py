@@ -130,11 +130,11 @@ def of_kind(result: Result, subject: str = "") -> list[Table]:
     return scores.kind.of_golds.tables(scores.details, subject or f"{result.model} on {result.data}")
 
 
-def of_stages(first: Validation, ends: Sequence[Validation]) -> Table:
+def of_stages(first: Validation, ends: Sequence[Validation], from_control: bool) -> Table:
     score = first.scores.score
-    rows = [["Before", score.shown(score.value), ""]]
-    for start, end in pairwise([first, *ends]):
-        before, after = start.scores.score.value, end.scores.score.value
+    start = max(first.scores.lenient_accuracy, first.scores.forced_accuracy) if from_control else score.value
+    rows = [["The control" if from_control else "Before", score.shown(start), ""]]
+    for end, (before, after) in zip(ends, pairwise([start, *(end.scores.score.value for end in ends)]), strict=True):
         rows.append([f"After {end.stage}, step {end.step}", score.shown(after), f"{after - before:+.1%}"])
     return Table("What each stage added", [f"{first.scores.problems} dev problems", score.title, "Added"], rows)
 

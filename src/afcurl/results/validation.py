@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -17,6 +17,7 @@ from afcurl.results.comparison import compare
 from afcurl.results.identity import grading_digest, problems_digest, settings_that_matter
 from afcurl.results.result import Measurement, Result
 from afcurl.results.scores import Scores
+from afcurl.results.survey import survey_of
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.kind import Kind
 
@@ -43,6 +44,8 @@ class Validation:
         """`start` stands for the base."""
         model, attempts = run.config().model, by_problem(self.attempts, 1)
         comparison = compare(attempts, by_problem(start.attempts, 1), self.scores.kind)
+        if survey := survey_of(run):
+            comparison = replace(comparison, control_asked=survey.control.way.name)
         classical = beside_classical(attempts, answers_on_dev(run), self.scores.kind)
         base = Result(model, "validation", start.scores, start._name(model))
         result = Result(

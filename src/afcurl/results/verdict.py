@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from afcurl.core.stats import Estimate
 from afcurl.results.classical import Classical
 from afcurl.results.comparison import Comparison
+from afcurl.results.unlimited import Unlimited
 
+_AS_ACCURATE = 0.05  # the largest loss that the interval may leave open
+_NEARLY_ALL = 0.95
 _OPENINGS = {"better": "Better than its base", "worse": "Worse than its base"}
 
 
@@ -23,6 +26,8 @@ def headline(comparison: Comparison, classical: Classical | None = None) -> str:
         return " ".join(sentences)
     opening = opening or f"Not distinguishable from its base in {change.trained.name}"
     sentences = [f"{opening}: {lesson}." if (lesson := _lesson(comparison)) else f"{opening}."]
+    if comparison.unlimited and (standing := _standing(comparison.unlimited)):
+        sentences.append(standing)
     if classical and classical.as_good:
         how_good = "better" if classical.lead_high < 0 else "as good"
         sentences.append(f"A classical model is {how_good}, and far cheaper to ship.")
@@ -58,6 +63,30 @@ def beside(classical: Classical, score_name: str) -> str:
     return f"Fitted on the same rows, in {score_name}: {scores}. Against the best of those, the run is at {lead}."
 
 
+def _standing(unlimited: Unlimited) -> str:
+    """Say how a run compares with the untrained model that has room, unless the problems are too few to tell."""
+    if unlimited.lead_low > 0:
+        how = "more accurate than"
+    elif unlimited.lead_high < 0:
+        how = "less accurate than"
+    elif unlimited.lead_low > -_AS_ACCURATE:
+        how = "as accurate as"
+    else:
+        return ""
+    limit = "no limit" if unlimited.finished_rate >= _NEARLY_ALL else f"{unlimited.max_new_tokens:,} tokens"
+    share = unlimited.run_mean_tokens / unlimited.mean_tokens
+    return f"It is {how} the untrained model with {limit}, in {share:.0%} of the tokens."
+
+
+def _with_room(unlimited: Unlimited) -> str:
+    lead = _points(Estimate(unlimited.lead, unlimited.lead_low, unlimited.lead_high))
+    return (
+        f"With room for {unlimited.max_new_tokens:,} tokens and its format forgiven, the untrained model scores "
+        f"{unlimited.accuracy:.1%} in {unlimited.mean_tokens:.0f} tokens, on {unlimited.problems:,} of the problems. "
+        f"The run scores {unlimited.run_accuracy:.1%} on those in {unlimited.run_mean_tokens:.0f}, a change of {lead}."
+    )
+
+
 def _lesson(comparison: Comparison) -> str:
     if comparison.lost_skill:
         return "it learned the format and lost skill" if comparison.learned == "format" else "it lost skill"
@@ -75,10 +104,15 @@ def _on_golds(found: Comparison, classical: Classical | None) -> Iterator[str]:
             f"{score.title} went from {change.base:.1%} to {score.value:.1%} on "
             f"{found.problems:,} problems, a change of {_points(change.difference)}."
         )
+        asked = (
+            f"it is asked {found.control_asked}, the best way that was surveyed, and " if found.control_asked else ""
+        )
         yield (
-            f"The base scores {change.control:.1%} when its format is forgiven. "
+            f"The base scores {change.control:.1%} when {asked}its format is forgiven. "
             f"Against that control, the change is {_points(change.gain)}."
         )
+        if found.unlimited:
+            yield _with_room(found.unlimited)
         if change.gain.low > 0 and found.learned != "skill":
             yield f"It is not clearly above always giving the commonest answer, which scores {score.guess:.1%}."
         elif score.name != "accuracy":

@@ -9,6 +9,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
 from afcurl.grading.judge import Judge
 from afcurl.grading.thoughts import opens_thought
+from afcurl.policy.chat import Chat
 from afcurl.rollout.finishes import Finisher
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.sampler import Sampler
@@ -18,8 +19,10 @@ _SHORT_ANSWER = 32  # tokens
 
 
 class LocalSampler(Sampler):
-    def __init__(self, model: LoadedModel, judge: Judge, sampling: Sampling) -> None:
+    def __init__(self, model: LoadedModel, judge: Judge, sampling: Sampling, chat: Chat | None = None) -> None:
+        """`chat` asks the model with another prompt than the one that it was opened with."""
         self.model, self.judge, self.sampling = model, judge, sampling
+        self._chat = chat or model.chat
         self.finisher = Finisher(model, judge, sampling)
 
     @property
@@ -52,7 +55,7 @@ class LocalSampler(Sampler):
         return self.model.room(prompt_tokens, needed) == needed
 
     def prompt(self, problem: Problem) -> Tokens:
-        if self.model.room(len(prompt := self.model.chat.prompt(problem.prompt, problem.system, problem.tools)), 1) < 1:
+        if self.model.room(len(prompt := self._chat.prompt(problem.prompt, problem.system, problem.tools)), 1) < 1:
             raise AfcurlError(
                 f"The prompt of {problem.origin} has {len(prompt)} tokens, and the model reads at most "
                 f"{self.model.policy.context}. Shorten it, or use a model with a longer context."

@@ -42,6 +42,7 @@ class RunFolder:
         self.adapter = path / "adapter"
         self.evaluations = path / "eval"
         self.teacher_log, self.solutions = path / "teacher.jsonl", path / "solutions.jsonl"
+        self.survey = path / "survey" / "survey.json"
         self._initial, self._copies = path / "init", path / "data"
         self.checkpoints, self.logs = Checkpoints(path / "checkpoints"), Logs(path)
         self.records = self.logs.records
@@ -55,6 +56,11 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         return (self.path / "run.json").is_file() and not self._never_began()
+
+    @property
+    def is_surveyed(self) -> bool:
+        """Its prompt is the one under which the untrained model did best in the budget, so step 0 is its control."""
+        return self.survey.is_file() and self.config().budget.tokens > 0
 
     def neighbours(self) -> list["RunFolder"]:
         """Return this user's other runs in the same folder, whose measurements of a base may serve this one."""
@@ -203,7 +209,7 @@ class RunFolder:
 
     @contextmanager
     def before_beginning(self) -> Iterator[None]:
-        """For a teacher's files. The folder is not yet a run, so any setting may still change."""
+        """For the files of a survey or a teacher. The folder is not yet a run, so any setting may still change."""
         self._check_free()
         with locked(self.path):
             self._check_free()
@@ -268,8 +274,12 @@ class RunFolder:
     def best_step(self, among: Sequence[int] | None = None) -> int | None:
         """Return the kept step, or the step of `among`, with the highest main score. Of equals, it is the last."""
         steps = self.checkpoints.steps() if among is None else among
-        scores = [(score.value, step) for step, score in self.scores().items() if step in steps]
-        return max(scores)[1] if scores else None
+        values = {step: score.value for step, score in self.scores().items()}
+        if 0 in values and self.is_surveyed:  # A step must beat the control, whose format is forgiven.
+            first = self.validations()[0]
+            values[0] = max(first["lenient_accuracy"], first["forced_accuracy"])
+        ranked = [(value, step) for step, value in values.items() if step in steps]
+        return max(ranked)[1] if ranked else None
 
     def better_step(self) -> int | None:
         """An earlier step that is shipped in place of the last, if there is one."""
@@ -333,7 +343,8 @@ class RunFolder:
     def _never_began(self) -> bool:
         """It is empty, or a process died in it before the settings were written."""
         names = {path.name for path in self.path.iterdir()}
-        early = (LOCK, "run.json", "task.json", self.teacher_log.name, self.solutions.name, self._copies.name)
+        prepared = (self.teacher_log, self.solutions, self.survey.parent, self._copies)
+        early = (LOCK, "run.json", "task.json", *(path.name for path in prepared))
         is_ours = LOCK in names or self.teacher_log.name in names
         return not names or (is_ours and all(name in early or name.endswith(PARTIAL) for name in names))
 

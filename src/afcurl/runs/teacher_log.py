@@ -25,7 +25,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise AfcurlError(
             f"{path} cannot be written: {error.strerror}. Is the disk full? "
-            "The teacher's replies so far are saved, and the same command resumes."
+            "The replies so far are saved, and the same command resumes."
         ) from error
 
 

@@ -51,6 +51,8 @@ def _why_untaught(setup: Setup) -> str:
     has_teachable_golds = setup.task.kind.teaching(len(train))
     if has_teachable_golds and config.grader.function:
         return "your own function grades"
+    if config.budget.tokens and not config.teach.enabled:
+        return "nothing is taught"
     if has_teachable_golds or any(problem.solution for problem in train):
         return "teaching is off"
     return "the data has no labels or worked solutions (--teacher writes some)"

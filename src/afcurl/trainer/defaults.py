@@ -28,6 +28,10 @@ def with_stages(config: Config, sets: Sequence[Dataset], fixed: Collection[str],
     if not teach.enabled:
         return config, 0
     solved = sum(dataset.solutions for dataset in sets) / sum(len(dataset.problems) for dataset in sets)
+    if config.teaches_itself and (solved or kind.teaching(rows) or teach.what == "labels"):
+        config = with_defaults(config, {"budget.tries": 0}, fixed)
+    if config.teaches_itself:
+        return override(config, {"teach.what": "solutions"}), 0
     if teach.what == "solutions" and not solved:
         raise AfcurlError("The data has no worked solutions. Name their column in columns.solution, or a --teacher.")
     if teach.what == "solutions" or (teach.what == "auto" and kind.prefers_solutions(solved)):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from time import perf_counter
+from typing import Any
 
 from afcurl.core.attempts import Attempt
 from afcurl.core.config import Config
@@ -13,6 +14,7 @@ from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
 from afcurl.results.scores import summarise
 from afcurl.results.stopping import has_stalled
+from afcurl.results.survey import surveyed_attempts
 from afcurl.results.validation import Validation, base_attempts_nearby, base_digest
 from afcurl.rollout.attempts import Assignment, attempts_in_order
 from afcurl.rollout.local import LocalSampler
@@ -73,12 +75,17 @@ class Trainer:
                 self.validate(step)
 
     def validate_base(self, run: RunFolder | None) -> None:
-        """Validate the untrained model, or take its attempts from a run beside this one."""
+        """Validate the untrained model, or take its attempts from the survey or from a run beside this one."""
         digest = base_digest(self.config, self.dev, self.kind) if run else None
-        saved = self.group.from_leader(base_attempts_nearby(run, digest, self.dev) if run and digest else None)
-        if saved:
-            log.info("Another run in this folder has measured the untrained model, and its replies are used again.")
+        saved = self.group.from_leader(self._saved_base(run, digest) if run and digest else None)
         self._add_validation(0, [Attempt(**fields) for fields in saved] if saved else self._attempts(0), digest)
+
+    def _saved_base(self, run: RunFolder, digest: str) -> list[dict[str, Any]] | None:
+        if run.is_surveyed and len(surveyed := surveyed_attempts(run, digest, {}).in_order()) == len(self.dev):
+            return [asdict(attempt) for attempt in surveyed]
+        if saved := base_attempts_nearby(run, digest, self.dev):
+            log.info("Another run in this folder has measured the untrained model, and its replies are used again.")
+        return saved
 
     def validate(self, step: int) -> None:
         self._add_validation(step, self._attempts(step))

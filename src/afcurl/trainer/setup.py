@@ -1,12 +1,11 @@
 """From a recipe and its data to all that a run needs. A new run works it out once, and a resumed run reads it back."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from afcurl.core.config import Config, override, with_defaults
-from afcurl.core.distributed import Group
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem
 from afcurl.problems.benchmarks import BENCHMARKS
@@ -22,15 +21,17 @@ from afcurl.tasks.dataset import Dataset, read_test, read_training
 from afcurl.tasks.prompting import prompt_defaults
 from afcurl.tasks.splits import Splits, split
 from afcurl.tasks.task import Task, judge_for
+from afcurl.trainer.budget import with_budget, within_budget
 from afcurl.trainer.defaults import for_solutions, with_stages
+from afcurl.trainer.survey import surveyed
+from afcurl.trainer.teacher import with_solutions
+from afcurl.trainer.workplace import Workplace
 
 log = logging.getLogger(__name__)
 
 _MOST_LOST = 0.05  # of balanced accuracy, to an inherited template's rounding
 
 Given = Mapping[str, InMemory]  # rows from Python, by the names that the settings have for them
-# A writer gives the training problems the solutions that a teacher writes.
-Writer = Callable[[Config, Task, Sequence[Problem]], Sequence[Problem]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class _Data(NamedTuple):
     parent: Parent | None
 
 
-def new_setup(recipe: Recipe, given: Given, writer: Writer | None = None) -> Setup:
+def new_setup(recipe: Recipe, given: Given, workplace: Workplace | None = None) -> Setup:
     config, fixed, parent = with_initial(recipe.config, recipe.fixed)
     sets = _read(config, given, parent=parent.task if parent and parent.has_same_target else None)
     _refuse_leaks(sets[0], config.columns.target)
@@ -68,15 +69,19 @@ def new_setup(recipe: Recipe, given: Given, writer: Writer | None = None) -> Set
     config = with_defaults(config, prompt_defaults(kind, sets[0].problems, config.for_judge, fixed), fixed)
     if parent and config.replay and not _can_replay(config, sets[0].task, parent):
         config = override(config, {"replay": False})
-    setup = _planned(config, _Data(sets, given, parent), fixed, writer)
+    if config.budget.tokens:
+        config = with_budget(config, sets[0].problems, fixed)
+        fixed = {*fixed, "sampling.max_new_tokens"}
+    setup = _planned(config, _Data(sets, given, parent), fixed, workplace)
     judge_for(kind, setup.config.for_judge)  # A mistake in the user's code shows before the seconds that torch takes.
     from afcurl.trainer.token_limits import with_token_limits
 
     return replace(setup, config=with_token_limits(setup.config, setup.splits, fixed), recipe=recipe.name)
 
 
-def stored_setup(run: RunFolder, recipe: Recipe, given: Given, group: Group, writer: Writer) -> Setup:
+def stored_setup(recipe: Recipe, given: Given, workplace: Workplace) -> Setup:
     """Only the leader needs the run's folder. Each process reads its own copy of the data."""
+    run, _, group = workplace
     stored = group.from_leader(_stored(run) if group.leads else None)
     config, task = recipe.over(Config.model_validate(stored["config"])), Task.from_record(stored["task"])
     try:
@@ -85,7 +90,8 @@ def stored_setup(run: RunFolder, recipe: Recipe, given: Given, group: Group, wri
         raise AfcurlError(f"{error}\nIt was read as the data of {run.path}. Other data needs another --out.") from error
     train, dev = ([*map(Problem.from_record, stored[name])] for name in ("init/training", "init/dev"))
     data = _Data(sets, given, Parent(task, train, dev))
-    return Setup(config, *data, _split(config, data, writer), stored["decay_steps"])
+    splits = _with_lessons(config, task, _split(config, data), workplace)
+    return Setup(config, *data, splits, stored["decay_steps"])
 
 
 def _stored(run: RunFolder) -> dict[str, Any]:
@@ -138,24 +144,32 @@ def _can_replay(config: Config, task: Task, parent: Parent) -> bool:
     return False
 
 
-def _planned(config: Config, data: _Data, fixed: Collection[str], writer: Writer | None) -> Setup:
+def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Workplace | None) -> Setup:
     rows = sum(len(dataset.problems) for dataset in data.sets)
     rows += len(data.parent.train) if data.parent and config.replay else 0
     staged, decay_steps = with_stages(config, data.sets, fixed, rows)
-    splits = _split(staged, data, writer)
+    task, splits = data.sets[0].task, _split(staged, data)
+    # The kinds whose golds are taught have a prompt of their own, and nothing to shorten.
+    if config.budget.tokens and not (config.reward.is_users or task.kind.teaching(rows)):
+        if workplace is None:
+            raise AfcurlError("Only `train` takes a budget. Give --max-new-tokens instead.")
+        staged = surveyed(staged, task.kind, splits, fixed, workplace)
+    splits = _with_lessons(staged, task, splits, workplace)
     if staged.teach.shows_solutions and not splits.lessons:
         why = "No worked solution is left to teach: each disagrees with its gold, or is of a dev problem."
+        if config.budget.tokens:
+            why = f"No right solution with working fits --budget {config.budget.tokens}, so none can be taught."
         if "teach.what" in fixed or "teach.enabled" in fixed or config.teacher.model:
             raise AfcurlError(f"{why} Mend them, or set teach.enabled=false.")
         log.warning("%s", why)
-        instead = {"teach.what": "labels"} if data.sets[0].task.kind.teaching(rows) else {"teach.enabled": False}
-        return _planned(override(config, instead), data, fixed, writer)
+        instead = {"teach.what": "labels"} if task.kind.teaching(rows) else {"teach.enabled": False}
+        return _planned(override(config, instead), data, fixed, workplace)
     if staged.teach.shows_solutions:
         staged, decay_steps = for_solutions(staged, len(splits.lessons), fixed)
     return Setup(staged, *data, splits, decay_steps)
 
 
-def _split(config: Config, data: _Data, writer: Writer | None) -> Splits:
+def _split(config: Config, data: _Data) -> Splits:
     task = data.sets[0].task
 
     def read(name: str, part: str) -> Dataset:
@@ -167,12 +181,16 @@ def _split(config: Config, data: _Data, writer: Writer | None) -> Splits:
     dev = read(config.dev, "dev") if config.dev else None
     tests = [read(name, "test") for name in config.test]
     earlier = [*map(inherited, (data.parent.train, data.parent.dev))] if data.parent and config.replay else []
-    splits = split(data.sets, dev, tests, config.validation, *earlier)
+    return split(data.sets, dev, tests, config.validation, *earlier)
+
+
+def _with_lessons(config: Config, task: Task, splits: Splits, workplace: Workplace | None) -> Splits:
     if not config.teach.shows_solutions:
         return splits
-    if config.teacher.model:
-        if writer is None:
+    if config.teacher.model or config.teaches_itself:
+        if workplace is None:
             raise AfcurlError("Only `train` takes a teacher. Give the solutions.jsonl of such a run as --data.")
-        splits = replace(splits, train=writer(config, task, splits.train))
+        splits = replace(splits, train=with_solutions(config, task, splits.train, workplace))
     judge = judge_for(task.kind, config.for_judge)
-    return replace(splits, lessons=lessons_in(splits.train, judge, config.teach.thoughts))
+    lessons = lessons_in(splits.train, judge, config.teach.thoughts)
+    return replace(splits, lessons=within_budget(lessons, config, judge) if config.budget.tokens else lessons)

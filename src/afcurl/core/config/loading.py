@@ -20,7 +20,12 @@ from afcurl.core.files import Names, as_names, read_text
 
 _RECIPES = files("afcurl.core.config") / "recipes"
 _FREE_TABLE = "prompt.template_args."  # its keys belong to the model's template
-_OPTION_KEYS = {"max_new_tokens": "sampling.max_new_tokens", "target": "columns.target", "teacher": "teacher.model"}
+_OPTION_KEYS = {
+    "max_new_tokens": "sampling.max_new_tokens",
+    "target": "columns.target",
+    "teacher": "teacher.model",
+    "budget": "budget.tokens",
+}
 _LISTS_OF_WORDS = (  # which need no brackets
     *("columns.use", "columns.drop", "columns.keep", "columns.names", "grader.choices"),
     *("lora.targets", "reward.function", "reward.weights"),

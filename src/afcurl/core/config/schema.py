@@ -82,6 +82,14 @@ class Teacher(Section):
     )
 
 
+class Budget(Section):
+    tokens: Count = _setting(0, "Make the model right within so many tokens. 0 is no budget.")
+    tries: Annotated[Count, Field(le=64)] = _setting(
+        3, "Under a budget, the model's own tries at a solution for a row. Each is made only if the last failed."
+    )
+    room: Positive = _setting(1024, "The tokens that stand for no limit, where a run is compared with that.")
+
+
 class Focus(Section):
     enabled: bool = _setting(True, "Weight the answer's tokens above the working. Off, every weight is 1.")
     answer: Weight = _setting(1.0, "The weight of each token from the first marker on.")
@@ -343,6 +351,7 @@ class Config(Section):
 
     teach: Teach = Teach()
     teacher: Teacher = Teacher()
+    budget: Budget = Budget()
     sampling: Sampling = Sampling()
     focus: Focus = Focus()
     baseline: Baseline = Baseline()
@@ -377,6 +386,10 @@ class Config(Section):
     @property
     def grades_with_users_code(self) -> bool:
         return bool(self.grader.function or self.region.function or self.reward.function)
+
+    @property
+    def teaches_itself(self) -> bool:
+        return bool(self.budget.tokens and self.budget.tries and self.teach.enabled and not self.teacher.model)
 
     @property
     def samples_in_step(self) -> int:

@@ -5,10 +5,14 @@ from dataclasses import replace
 
 from afcurl.core.config.schema import Baseline, Curriculum
 from afcurl.grading.labels import label_of
+from afcurl.grading.regions import Region
 from afcurl.grading.rewards import Rewards
+from afcurl.problems.solutions import working_in
 from afcurl.trainer import objective
 from afcurl.trainer.objective import Terms
 from afcurl.trainer.stages.reward.rollouts import Rollout
+
+_PART_CREDIT = 0.5
 
 
 def mix_at(step: int, curriculum: Curriculum) -> Terms:
@@ -29,6 +33,19 @@ def rewarded(rollout: Rollout, mix: Terms, cap: int, strict: bool) -> Rollout:
     length = objective.length_reward(completion.length, cap, completion.finished)
     terms = Terms(float(grade.correct), float(grade.boxed), length)
     return replace(rollout, terms=terms, reward=objective.reward(terms, mix) + sum(grade.terms.values()))
+
+
+def at_budget(rollout: Rollout, mix: Terms, region: Region, expects_working: bool) -> Rollout:
+    """Rank a right answer that was cut off, or is a bare guess, below one that fits and shows its working."""
+    if rollout.completion.finished:
+        if not expects_working or working_in(rollout.completion.text, rollout.problem.answer, region):
+            return rollout
+        # Nothing is paid for length either, or a guess could make up the difference.
+        terms = Terms(_PART_CREDIT * rollout.terms.correct, rollout.terms.format, 0.0)
+    else:
+        terms = Terms(_PART_CREDIT * rollout.is_right_once_closed, 0.0, 0.0)
+    change = objective.reward(terms, mix) - objective.reward(rollout.terms, mix)
+    return replace(rollout, terms=terms, reward=rollout.reward + change)
 
 
 def with_users_terms(rollout: Rollout, rewards: Rewards, strict: bool) -> Rollout:

@@ -23,6 +23,7 @@ class Rollout:
     reward: float = 0.0
     scored: Mapping[str, float] = field(default_factory=dict)  # by the user's reward functions
     is_users: bool = False  # those are the whole reward
+    is_right_once_closed: bool = False  # It was cut off at the budget, and gave the gold when made to answer.
 
     @property
     def guided(self) -> bool:
@@ -80,12 +81,16 @@ def _as_message(rollout: Rollout) -> list[Any]:
     pairs = [(rollout.own, rollout.own_grade)]
     if rollout.guided:
         pairs.append((rollout.completion, rollout.grade))
-    return [rollout.scored, *((c.text, c.finished, c.length, c.entropy, asdict(grade)) for c, grade in pairs)]
+    return [
+        rollout.scored,
+        rollout.is_right_once_closed,
+        *((c.text, c.finished, c.length, c.entropy, asdict(grade)) for c, grade in pairs),
+    ]
 
 
 def _from_message(problem: Problem, message: Sequence[Any]) -> Rollout:
     pairs = [
         (Completion(text, finished, entropy=entropy, counted=length), Grade(**grade))
-        for text, finished, length, entropy, grade in message[1:]
+        for text, finished, length, entropy, grade in message[2:]
     ]
-    return Rollout(problem, *pairs[0], *pairs[-1], scored=message[0])
+    return Rollout(problem, *pairs[0], *pairs[-1], scored=message[0], is_right_once_closed=message[1])

@@ -13,7 +13,14 @@ from afcurl.problems.order import batch_at
 from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.sampler import graded
 from afcurl.trainer import objective
-from afcurl.trainer.stages.reward.advantages import advantages_of, mix_at, phase_at, rewarded, with_users_terms
+from afcurl.trainer.stages.reward.advantages import (
+    advantages_of,
+    at_budget,
+    mix_at,
+    phase_at,
+    rewarded,
+    with_users_terms,
+)
 from afcurl.trainer.stages.reward.rollouts import Rollout, metrics_of, of_every_process
 from afcurl.trainer.stages.reward.watch import Watch
 from afcurl.trainer.stages.stage import Collected, Stage
@@ -68,17 +75,24 @@ class RewardStage(Stage):
         config, share = self._config, self._group.own(problems)
         seeds = self._group.own([derive_seed(config.seed, step, one.asked, n) for n, one in enumerate(problems)])
         is_guided = self._own(step) <= config.guide.steps and not config.reward.is_users
-        with self._sampler.keeping() if is_guided else nullcontext():
+        has_budget = config.budget.tokens > 0 and not config.reward.is_users
+        with self._sampler.keeping() if is_guided or has_budget else nullcontext():
             sampled = {
                 n: Rollout(share[n], own, grade, own, grade) for n, own, grade in graded(self._sampler, share, seeds)
             }
             rollouts = [sampled[index] for index in range(len(share))]
             if is_guided:
                 rollouts = self._guided(rollouts, seeds)
+            if has_budget:
+                rollouts = self._closed(rollouts)
         mix, cap = mix_at(self._own(step), config.curriculum), config.sampling.max_new_tokens
         scored = [replace(one, scored=self._rewards.terms(one.problem, one.completion.text)) for one in rollouts]
         everyone, strict = of_every_process(scored, problems, self._group), config.reward.strict
-        return [with_users_terms(rewarded(one, mix, cap, strict), self._rewards, strict) for one in everyone]
+        everyone = [rewarded(one, mix, cap, strict) for one in everyone]
+        if has_budget:
+            region = self._sampler.judge.region
+            everyone = [at_budget(one, mix, region, config.teach.shows_solutions) for one in everyone]
+        return [with_users_terms(one, self._rewards, strict) for one in everyone]
 
     def as_sample(self, rollout: Rollout, advantage: float) -> Sample:
         completion, focus, offset = rollout.completion, self._config.focus, rollout.grade.answer_start
@@ -89,6 +103,16 @@ class RewardStage(Stage):
 
     def _own(self, step: int) -> int:
         return step - self.steps.start + 1
+
+    def _closed(self, rollouts: Sequence[Rollout]) -> list[Rollout]:
+        """Grade a cut-off completion by the answer that it would give. Only its own tokens are trained on."""
+        closed = [replace(one, is_right_once_closed=one.grade.correct) for one in rollouts]
+        cut = [n for n, one in enumerate(rollouts) if not one.completion.finished and not one.grade.boxed]
+        for place, answer in self._sampler.force([(rollouts[n].problem, rollouts[n].completion) for n in cut]):
+            rollout = rollouts[cut[place]]
+            is_right = self._sampler.judge.is_right(rollout.problem, answer, rollout.completion.text)
+            closed[cut[place]] = replace(rollout, is_right_once_closed=is_right)
+        return closed
 
     def _guided(self, rollouts: Sequence[Rollout], seeds: Sequence[int]) -> list[Rollout]:
         cases = {

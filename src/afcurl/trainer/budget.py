@@ -1,0 +1,63 @@
+"""Fitting a run to its budget: the answers must fit in it, and so must the solutions that are taught."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from afcurl.core.config import Config, override
+from afcurl.core.errors import AfcurlError
+from afcurl.core.types import Problem
+from afcurl.grading.judge import Judge
+from afcurl.grading.regions import make_region
+from afcurl.problems.replies import as_sums
+
+log = logging.getLogger(__name__)
+
+_LOOKED_AT = 2000
+
+
+def with_budget(config: Config, problems: Sequence[Problem], fixed: Collection[str]) -> Config:
+    """Make the budget the token limit, and refuse one that most answers exceed without any working."""
+    budget, limit = config.budget.tokens, config.sampling.max_new_tokens
+    if "sampling.max_new_tokens" in fixed and limit != budget:
+        raise AfcurlError(f"--budget {budget} is itself the longest completion. Leave out --max-new-tokens {limit}.")
+    if config.teach.thoughts:
+        raise AfcurlError("teach.thoughts teaches whole thoughts, and --budget is to shorten them. Choose one.")
+    sample = [problem for problem in problems[:: len(problems) // _LOOKED_AT + 1] if problem.answer]
+    tokens_of = _counter(config)
+    lengths = sorted(tokens_of(replace(problem, solution="")) for problem in sample)
+    too_long = sum(length > budget for length in lengths)
+    if 2 * too_long > len(lengths):
+        raise AfcurlError(
+            f"--budget {budget} is too small: a marked answer and the end of the reply take "
+            f"{lengths[len(lengths) // 2]} tokens here, without any working. Give at least {lengths[-1]}."
+        )
+    if too_long:
+        log.warning("%d of %d answers are longer than --budget %d by themselves.", too_long, len(lengths), budget)
+    return override(config, {"sampling.max_new_tokens": budget})
+
+
+def within_budget(lessons: Sequence[Problem], config: Config, judge: Judge) -> tuple[Problem, ...]:
+    """Return the lessons that fit. One that is too long is cut down to its sums, where that is enough."""
+    tokens_of, kept = _counter(config), []
+    for lesson in lessons:
+        if tokens_of(lesson) > config.budget.tokens:
+            lesson = as_sums(judge, lesson)
+        if lesson.solution and tokens_of(lesson) <= config.budget.tokens:
+            kept.append(lesson)
+    if len(kept) < len(lessons):
+        log.info("%d of %d solutions fit the budget, and only those are taught.", len(kept), len(lessons))
+    return tuple(kept)
+
+
+def _counter(config: Config) -> Callable[[Problem], int]:
+    """Return a function that counts the tokens of a problem's taught reply, with its end."""
+    from afcurl.rollout.opening import open_chat
+
+    chat, region = open_chat(config.for_model), make_region(config.region)
+    prompt = chat.decode(chat.prompt("?"))
+
+    def tokens_of(problem: Problem) -> int:
+        return len(chat.encode(region.opening_after(prompt, problem.solution) + problem.answer + region.closing)) + 1
+
+    return tokens_of
