@@ -10,6 +10,7 @@ import tiny
 from folders import lines, outcome, pumps
 from pretend import questions
 from scripted import Scripted, sampler_for
+from served import number_in, saying
 
 import afcurl
 from afcurl.core.types import Problem
@@ -158,6 +159,7 @@ def test_a_model_that_solves_nothing_is_only_rewarded(model_folder, monkeypatch,
     train(model_folder)
     assert "No right solution with working fits --budget 40" in caplog.text
     assert {line["stage"] for line in lines("run/metrics.jsonl")} == {"reward"}
+    assert len(lines("run/rollouts.jsonl")) == 3 * 8 * 4
     assert train(model_folder).steps == 3
 
 
@@ -271,3 +273,42 @@ def test_the_reward_ranks_working_that_fits_over_a_guess_and_over_a_cut_off_repl
     rollouts = stage.rollouts(1, [Problem(f"Case {name}?", "7") for name in replies])
     assert [rollout.reward for rollout in rollouts] == pytest.approx([reward for *_, reward in replies.values()])
     assert all(rollout.completion is rollout.own for rollout in rollouts)
+
+
+def test_a_teacher_writes_in_place_of_the_model(model_folder, monkeypatch, server):
+    replying(monkeypatch)
+    server.reply = lambda body: saying(RAMBLE + "So " + worked(number_in(body)))
+    train(model_folder, **{"teacher.model": server.url, "teacher.keep": "prose"})
+    assert {line["draw"] for line in lines("run/teacher.jsonl")} == {0}
+    taught = [line for line in lines("run/rollouts.jsonl") if line.get("taught")]
+    assert taught and all(line["completion"] == worked(int(line["answer"])) for line in taught)
+
+
+def test_after_init_the_adapter_is_what_is_surveyed_and_what_writes(model_folder, monkeypatch):
+    replying(monkeypatch)
+    train(model_folder, "first")
+    train(model_folder, budget=30, data=questions("b.csv", range(300, 330)), init="first")
+    (control,) = survey()["within_budget"]
+    assert control["accuracy"] == 1 > survey("first")["within_budget"][0]["accuracy"]
+    assert {line["draw"] for line in lines("run/teacher.jsonl")} == {0}
+
+
+def test_without_validation_the_survey_asks_training_rows(model_folder, monkeypatch):
+    replying(monkeypatch)
+    assert train(model_folder, **{"validation.every": 0}).after is None
+    assert survey()["within_budget"][0]["problems"] == 8
+    assert "Untrained, as usual" in afcurl.report("run", out="report.html").read_text()
+
+
+def test_a_shorter_budget_in_the_same_folder_is_surveyed_anew(model_folder, monkeypatch):
+    class Stopping(Progress):
+        def begin(self, label, total, done=0):
+            if "solves rows" in label:
+                raise KeyboardInterrupt
+
+    replying(monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        train(model_folder, budget=190, progress=Stopping())
+    assert survey()["within_budget"][0]["way"]["name"] == "as usual"
+    train(model_folder)
+    assert survey()["within_budget"][0]["way"]["name"] == "for the calculations alone"

@@ -12,6 +12,7 @@ import folders
 import pytest
 import torch
 from folders import lines, saved
+from pretend import questions
 from safetensors.torch import load_file
 from served import saying
 from shipping import free_port
@@ -85,6 +86,25 @@ def test_processes_share_out_a_reward_function(job, model_folder):
     assert job({}, {}, **settings) == [0, 0]
     folders.train(model_folder, "alone", **EXACT | settings)
     assert_same_steps("run", "alone")
+
+
+def test_processes_share_out_a_budgets_survey_and_its_own_solutions(job, model_folder):
+    questions("a.csv", range(100, 112))
+    settings = {"budget.tokens": 24, "budget.room": 32, "teacher.max_new_tokens": 32}
+    # A random model earns nothing by itself, and so would take no step.
+    Path("own.py").write_text("def length(completion, row):\n    return len(completion) / 50\n")
+    settings |= {
+        "reward.function": f"{Path('own.py').resolve()}:length",
+        "reward.with_gold": True,
+        "reward.strict": False,
+    }
+    assert job({}, {}, **settings) == [0, 0]
+    folders.train(model_folder, "apart/alone", **EXACT | settings)
+    assert_same_steps("run", "apart/alone")
+    assert Path("run/survey/survey.json").read_text() == Path("apart/alone/survey/survey.json").read_text()
+    written = [sorted(Path(run, "teacher.jsonl").read_text().splitlines()) for run in ("run", "apart/alone")]
+    assert written[0] == written[1] and len(written[0]) > 12
+    assert [path.name for path in Path("host-1").iterdir()] == ["a.csv"]
 
 
 def test_a_run_resumes_with_another_number_of_processes(job, model_folder):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from afcurl.core.config import Config, override
+from afcurl.core.config import Config, override, with_defaults
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem
 from afcurl.grading.judge import Judge
@@ -34,6 +34,9 @@ def with_budget(config: Config, problems: Sequence[Problem], fixed: Collection[s
         )
     if too_long:
         log.warning("%d of %d answers are longer than --budget %d by themselves.", too_long, len(lengths), budget)
+    # In a group, a reply that is cut off is ranked against others to the same problem.
+    can_group = config.baseline.kind == "batch" and config.sampling.temperature > 0
+    config = with_defaults(config, {"reward.samples": 4} if can_group else {}, fixed)
     return override(config, {"sampling.max_new_tokens": budget})
 
 

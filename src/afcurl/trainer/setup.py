@@ -162,8 +162,9 @@ def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Wor
         if "teach.what" in fixed or "teach.enabled" in fixed or config.teacher.model:
             raise AfcurlError(f"{why} Mend them, or set teach.enabled=false.")
         log.warning("%s", why)
-        instead = {"teach.what": "labels"} if task.kind.teaching(rows) else {"teach.enabled": False}
-        return _planned(override(config, instead), data, fixed, workplace)
+        if task.kind.teaching(rows):
+            return _planned(override(config, {"teach.what": "labels"}), data, fixed, workplace)
+        staged = override(staged, {"teach.enabled": False, "teach.what": config.teach.what})
     if staged.teach.shows_solutions:
         staged, decay_steps = for_solutions(staged, len(splits.lessons), fixed)
     return Setup(staged, *data, splits, decay_steps)
