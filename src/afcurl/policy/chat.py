@@ -42,7 +42,7 @@ class Chat:
         """Return the same model's chat with another prompt."""
         other = copy(self)
         other.system = system
-        other.template_args = self.template_args | dict(template_args)
+        other.template_args = dict(template_args)
         return other
 
     def longest_prompt(self, problems: Iterable[Problem]) -> int:
