@@ -10,6 +10,11 @@ from afcurl.rollout import model as loaded
 
 def reply_with(monkeypatch, base, trained):
     """Each takes the number in the question. `trained` answers once the adapter is not zero. Returns the requests."""
+    return reply_to_prompts(monkeypatch, lambda _, number: base(number), lambda _, number: trained(number))
+
+
+def reply_to_prompts(monkeypatch, base, trained):
+    """As `reply_with`, but each takes the whole prompt before the number."""
     requests = []
 
     class Decoder(Scripted):
@@ -20,7 +25,7 @@ def reply_with(monkeypatch, base, trained):
             reply = trained if any(layer.lora_b.any() for layer in self.policy.adapter.layers.values()) else base
 
             def script(text):
-                return "0}" if text.endswith("\\boxed{") else reply(int(re.search(r"(?i)Say (\d+)", text)[1]))
+                return "0}" if text.endswith("\\boxed{") else reply(text, int(re.search(r"(?i)Say (\d+)", text)[1]))
 
             for index, completion in Scripted(self.policy.chat, script).sample(asked):
                 requests.append(asked[index])

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import tiny
 from folders import lines, outcome, pumps
-from pretend import questions
-from scripted import Scripted, sampler_for
+from pretend import questions, reply_to_prompts
+from scripted import sampler_for
 from served import number_in, saying
 
 import afcurl
@@ -48,24 +48,7 @@ def learned(_, number):
 
 
 def replying(monkeypatch, base=untrained, trained=learned):
-    """Each takes the prompt and its number. Returns the prompts that were asked, with their token limits."""
-    asked = []
-
-    class Decoder(Scripted):
-        def __init__(self, policy, *_):
-            self.policy = policy
-
-        def sample(self, requests):
-            reply = trained if any(layer.lora_b.any() for layer in self.policy.adapter.layers.values()) else base
-
-            def script(text):
-                return "0}" if text.endswith("\\boxed{") else reply(text, int(re.search(r"Say (\d+)", text)[1]))
-
-            asked.extend(self.policy.chat.decode(request.prompt) for request in requests)
-            yield from Scripted(self.policy.chat, script).sample(requests)
-
-    monkeypatch.setattr(loaded, "make_decoder", Decoder)
-    return asked
+    return reply_to_prompts(monkeypatch, base, trained)
 
 
 def train(model, out="run", budget=BUDGET, progress=False, data=None, **settings):
@@ -95,7 +78,8 @@ def test_the_best_way_becomes_the_runs_prompt_and_its_first_validation(model_fol
     assert survey()["unlimited"]["accuracy"] == 1 and survey()["unlimited"]["mean_tokens"] > BUDGET
     # Once for the survey, and once for the last validation.
     dev_prompt = lines("run/dev.jsonl")[0]["prompt"]
-    assert sum(dev_prompt in prompt and "only the calculations" in prompt for prompt in asked) == 2
+    prompts = [tiny.tokenizer().decode(request.prompt) for request in asked]
+    assert sum(dev_prompt in prompt and "only the calculations" in prompt for prompt in prompts) == 2
 
 
 def test_a_way_is_judged_with_its_format_forgiven(model_folder, monkeypatch):

@@ -69,7 +69,9 @@ def _written(config: Config, asked: Sequence[Problem], judge: Judge, workplace: 
     run, progress, group = workplace
     writer, has_begun = Writer(config, asked, workplace), group.from_leader(run.exists)
     with nullcontext() if has_begun else workplace.before_beginning():
-        book = TeacherLog(run.teacher_log, writer.signature(), has_begun) if group.leads else None
+        # A run that has begun goes by its log, and the `init` that a signature reads may be gone.
+        signature = writer.signature() if group.leads and not has_begun else ""
+        book = TeacherLog(run.teacher_log, signature, has_begun) if group.leads else None
         written = [Written(*one) for one in group.from_leader(book and book.read())]
         written = [reply for reply in written if reply.draw < len(writer.draws)]
         unanswered = requests = 0

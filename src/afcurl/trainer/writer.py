@@ -40,8 +40,7 @@ class Writer:
         student = self._student
         if not student.teaches_itself:
             return f"{derive_seed(*asking[0]):x}"
-        has_begun = self._workplace.run.exists  # Such a run goes by its log, and its `init` may be gone.
-        adapter = adapter_digest(read_initial(student.init).files) if student.init and not has_begun else None
+        adapter = adapter_digest(read_initial(student.init).files) if student.init else None
         template = student.prompt.template, student.prompt.template_args
         return f"{derive_seed(asking, template, weights_digest(student.model), adapter):x}"
 
