@@ -22,12 +22,13 @@ from afcurl.core.types import Completion
 from afcurl.grading import structured
 from afcurl.policy.chat import Chat
 from afcurl.problems.builtin import commands
-from afcurl.tasks.calls import Calls
+from afcurl.tasks.json_values import JsonValues
 from afcurl.tasks.task import judge_for
 
 GOLD = '{"name": "dim", "arguments": {"room": "hall", "level": 1}}'
 SCHEMA = {"type": "object", "properties": {"level": {"type": "integer", "maximum": 9}}, "required": ["level"]}
-TOOL = {"name": "dim", "description": "Dims é", "parameters": SCHEMA}
+PARAMETERS = {"type": "object", "properties": {"room": {"type": "string"}, "level": {"type": "integer"}}}
+TOOL = {"name": "dim", "description": "Dims é", "parameters": PARAMETERS}
 TOOLS = json.dumps([{"type": "function", "function": TOOL}], ensure_ascii=False)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -37,7 +38,7 @@ VALUES = st.recursive(
 
 
 def grade(text, gold=GOLD, **settings):
-    return judge_for(Calls(), load_config("default", {"region.kind": "json"} | settings).for_judge).grade(
+    return judge_for(JsonValues(), load_config("default", {"region.kind": "json"} | settings).for_judge).grade(
         Problem("?", gold), Completion(text)
     )
 
@@ -178,7 +179,7 @@ AFTERWARDS = [{"role": "tool", "content": "ok"}, {"role": "assistant", "content"
 def test_each_way_to_write_a_call_gives_one_problem(row, tools):
     Path("a.jsonl").write_text(json.dumps(row | {"tools": tools}))
     read = afcurl.data("a.jsonl")
-    assert read.problems == (Problem("Dim it", GOLD, tools=TOOLS),) and read.kind == "json" and not read.solutions
+    assert read.problems == (Problem("Dim it", GOLD, tools=TOOLS),) and read.kind == "calls" and not read.solutions
 
 
 def test_arrow_does_not_lend_one_call_the_arguments_of_another():
@@ -204,7 +205,7 @@ def test_tools_reach_the_template_or_else_the_question():
     own = "{% for tool in tools or [] %}<{{ tool.function.name }}>{% endfor %}" + tiny.CHATML
     native, plain = (Chat(tiny.tokenizer(template), "", {}) for template in (own, tiny.CHATML))
     assert native.decode(native.prompt("Q", "", TOOLS)) == "<dim>" + native.decode(native.prompt("Q"))
-    assert f"user\nTools:\ndim: Dims é {json.dumps(SCHEMA)}\n\nQ<" in plain.decode(plain.prompt("Q", "", TOOLS))
+    assert f"user\nTools:\ndim: Dims é {json.dumps(PARAMETERS)}\n\nQ<" in plain.decode(plain.prompt("Q", "", TOOLS))
     assert plain.prompt_lengths([Problem("Q", tools=TOOLS)]) == [len(plain.prompt("Q", "", TOOLS))]
 
 

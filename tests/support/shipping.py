@@ -1,4 +1,4 @@
-"""Runs to export, and the real llama-server."""
+"""Runs to export, and the real llama-server and Ollama."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx2
 import peft
+import psutil
 import pytest
 import torch
 import transformers
@@ -21,6 +22,8 @@ from afcurl.runs.folder import RunFolder
 
 HAS_LLAMA_CPP = bool(shutil.which("llama-server") or os.environ.get("CI"))  # in CI, its absence is a failure
 needs_llama_cpp = pytest.mark.skipif(not HAS_LLAMA_CPP, reason="llama-server is not on the PATH")
+HAS_OLLAMA = bool(shutil.which("ollama") or os.environ.get("CI"))
+needs_ollama = pytest.mark.skipif(not HAS_OLLAMA, reason="ollama is not on the PATH")
 
 
 def free_port():
@@ -68,20 +71,39 @@ class Server:
         return {one["id"]: one["logprob"] for one in reply["completion_probabilities"][0]["top_logprobs"]}
 
 
-@contextmanager
 def served(file):
     port = free_port()
     command = ["llama-server", "-m", str(file), "--host", "127.0.0.1", "--port", str(port), "-c", "1024", "-np", "1"]
+    return _running([*command, "-t", "1"], port, "health", os.environ)
+
+
+@contextmanager
+def in_ollama(modelfile):
+    """Serve it as `mine`, from a home folder of its own."""
+    port, home = free_port(), str(Path("ollama").resolve())
+    own = {"OLLAMA_HOST": f"127.0.0.1:{port}", "HOME": home, "OLLAMA_MODELS": home, "OLLAMA_NO_CLOUD": "1"}
+    Path(modelfile).write_text(Path(modelfile).read_text() + "PARAMETER num_thread 1\n")
+    with _running(["ollama", "serve"], port, "api/version", os.environ | own) as server:
+        subprocess.run(["ollama", "create", "mine", "-f", modelfile], env=os.environ | own, check=True)
+        yield server
+
+
+@contextmanager
+def _running(command, port, probe, environment):
     client = httpx2.Client(timeout=120, trust_env=False, headers={"Connection": "close"})  # making one is slow
-    with client, Path("server.log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+    log = Path(f"{command[0]}.log")
+    with client, log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out, env=environment) as process:
         try:
             url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 120
             while True:
-                assert process.poll() is None and time.monotonic() < deadline, Path("server.log").read_text()[-2000:]
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-2000:]
                 with suppress(httpx2.TransportError):
-                    if client.get(f"{url}/health").status_code == 200:
+                    if client.get(f"{url}/{probe}").status_code == 200:
                         break
                 time.sleep(0.05)
             yield Server(url, client)
         finally:
+            with suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    child.kill()
             process.kill()

@@ -8,7 +8,7 @@ from places import DATA
 
 import afcurl
 from afcurl import AfcurlError
-from afcurl.tasks.calls import NO_CALL
+from afcurl.grading.calls import NO_CALL
 
 FILES = DATA / "faults" / "files"
 KILN = [json.dumps({"name": "set_kiln", "arguments": {"degrees": degrees}}) for degrees in (600, 750, 900, 1050)]

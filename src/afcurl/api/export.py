@@ -16,12 +16,14 @@ from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.files import write_whole
 from afcurl.core.types import ADAPTER_CONFIG, CHAT_TEMPLATE, joined
+from afcurl.exports.call_templates import calling_of
 from afcurl.exports.card import model_card
 from afcurl.exports.hub import Repository
 from afcurl.exports.placing import free_paths, staging
 from afcurl.results.shipping import adapter_to_ship
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import with_absolute_paths
+from afcurl.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -96,9 +98,11 @@ def export(
         adapter_to_ship(folder, checkpoint),
     )
     # An instruction that every training row had is a part of the system prompt that users must send.
-    config = override(config, {"prompt.system": joined(folder.task().reader.system, config.prompt.system)})
+    task = folder.task()
+    config = override(config, {"prompt.system": joined(task.reader.system, config.prompt.system)})
+    files = task.kind.files(task.reader.tools)
     with TemporaryDirectory(prefix="afcurl-") as scratch:
-        main, beside = free_paths(Path(scratch, "model") if out is None else Path(out), kind)
+        main, beside = free_paths(Path(scratch, "model") if out is None else Path(out), kind, files)
         folder.check_base(config)
         base = with_absolute_paths(config).model
         if push and kind == "adapter" and Path(base).is_absolute():
@@ -108,7 +112,7 @@ def export(
         adapter[ADAPTER_CONFIG] = (json.dumps(loading, indent=2) + "\n").encode()
         card = model_card(folder, config, adapter, step, kind, push if push and kind != "gguf" else main.name)
         repository = Repository(push, public) if push else None
-        _write([main, *beside], kind, config, adapter, precision, card)
+        _write([main, *beside], kind, config, task, adapter, precision, card)
         if repository:
             repository.put([main, *beside], f"Add step {step} as {kind}")
             log.info("Pushed to %s.", repository.url)
@@ -116,27 +120,36 @@ def export(
 
 
 def _write(
-    paths: list[Path], kind: str, config: Config, adapter: Mapping[str, bytes], precision: str | None, card: str
+    paths: list[Path],
+    kind: str,
+    config: Config,
+    task: Task,
+    adapter: Mapping[str, bytes],
+    precision: str | None,
+    card: str,
 ) -> None:
+    files, calling = task.kind.files(task.reader.tools), calling_of(config, task)
     try:
         with staging(paths) as (staged, *others_staged):
             if kind == "gguf":
                 from afcurl.exports.gguf_file import write_gguf  # after the checks, as it imports torch
 
-                write_whole(others_staged[0], write_gguf(staged, config, adapter, precision or "f16"))
-                write_whole(others_staged[1], card)
+                modelfile = write_gguf(staged, config, adapter, precision or "f16", calling)
+                for path, text in zip(others_staged, [modelfile, card, *files.values()], strict=True):
+                    write_whole(path, text)
                 return
             staged.mkdir()
             if kind == "merged":
                 from afcurl.exports.merging import write_merged
 
-                write_merged(staged, config, adapter, precision)
+                write_merged(staged, config, adapter, precision, calling)
             else:
                 for name, content in adapter.items():
                     write_whole(staged / name, content)
                 if config.prompt.template:
                     write_whole(staged / CHAT_TEMPLATE, config.prompt.template)
-            write_whole(staged / "README.md", card)
+            for name, text in {"README.md": card, **files}.items():
+                write_whole(staged / name, text)
     except (OSError, SafetensorError) as error:
         raise AfcurlError(f"{paths[0]} cannot be written: {error}. Is the disk full? The run is unchanged.") from error
 

@@ -1,16 +1,19 @@
 """Answers for the rows of a file that have none."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import inf
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from afcurl.api.calling import progress_of, verb
 from afcurl.api.given import Data, as_source
-from afcurl.core.config import override_for_use
+from afcurl.core.config import Config, override_for_use
 from afcurl.core.errors import AfcurlError
-from afcurl.core.types import digest_of
-from afcurl.evals.predictions import ADDED, Journal, check_place, write_predictions
+from afcurl.core.types import Problem, digest_of
+from afcurl.evals.accepting import check_share, threshold_for
+from afcurl.evals.predictions import ACCEPTED, ADDED, Journal, check_place, write_predictions
 from afcurl.evals.using import open_decider, read_questions
 from afcurl.problems.formats.in_memory import InMemory
 from afcurl.problems.formats.json_records import as_written
@@ -18,6 +21,7 @@ from afcurl.progress import Progress
 from afcurl.results.identity import adapter_digest
 from afcurl.results.shipping import adapter_to_ship
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.task import Task, judge_for
 
 
 @verb
@@ -26,6 +30,7 @@ def predict(
     data: Data,
     *,
     out: str | PathLike[str] | None = None,
+    accept: float | None = None,
     checkpoint: str | int = "auto",
     settings: Mapping[str, Any] | None = None,
     progress: Progress | bool | None = None,
@@ -34,35 +39,78 @@ def predict(
 
     The rows are read as the training file was. On labels, a prediction is always one of them.
     A prediction in JSON is a dict or a list. With `out`, the same call resumes.
+    `accept` adds `accepted`, from the lowest confidence at which that share of the accepted dev answers are right.
     """
     folder, progress, source = RunFolder.named(run), progress_of(progress), as_source("data", data)
     config, task = override_for_use(folder.config_for_use(), settings or {}), folder.task()
+    dev = [] if accept is None else _dev_for(folder, accept)
+    added = ADDED if accept is None else (*ADDED, ACCEPTED)
     rows, questions = read_questions(source, config.columns, task)
     records = [*map(dict, source.records)] if isinstance(source, InMemory) else [*map(as_written, rows)]
     columns = {str(name) for record in records for name in record}
-    if taken := [name for name in ADDED if name in columns]:
+    if taken := [name for name in added if name in columns]:
         raise AfcurlError(f"{source} already has a column '{taken[0]}', which would be lost. Rename it.")
     path = None if out is None else Path(out)
     if path:
         check_place(path, columns)
-    adapter, _ = adapter_to_ship(folder, checkpoint)
-    model = digest_of(adapter_digest(adapter), config.model_dump())
-    keys = {index: digest_of(model, problem.question) for index, problem in questions.items()}
-    journal = Journal(path)
-    if left := {key: questions[index] for index, key in keys.items() if key not in journal.answers}:
-        left_keys, problems = list(left), list(left.values())
-        decider = open_decider(folder, config, adapter, problems)
-        progress.begin("Predicting", len(problems))
-        for place, decision in decider.decide(problems):
-            journal.add(left_keys[place], *decision)
-            progress.advance("Predicting")
+    adapter, step = adapter_to_ship(folder, checkpoint)
+    asking = _Asking(folder, config, Journal(path), progress)
+    threshold = inf
+    if accept is not None:
+        # A step that was taught the dev rows would be sure of them all.
+        has_seen_dev = folder.has_learned_dev and step > config.teach.dev_after
+        unspoiled = folder.adapter_at("best")[0] if has_seen_dev else adapter
+        threshold = threshold_for(accept, _graded(asking.answers("Measuring dev", unspoiled, dev), dev, config, task))
+    answers = dict(zip(questions, asking.answers("Predicting", adapter, [*questions.values()]), strict=True))
     # A label that the file holds as a number goes back as that number.
     numbers = {name: str(number) for number, name in enumerate(config.columns.names)}
     for index, record in enumerate(records):
-        answer, confidence = journal.answers[keys[index]] if index in keys else (None, None)
+        answer, confidence = answers.get(index, (None, None))
         cell = None if answer is None else task.kind.prediction(answer)
         record.update(prediction=numbers.get(cell, cell) if isinstance(cell, str) else cell, confidence=confidence)
+        if accept is not None:
+            record[ACCEPTED] = answer is not None and not task.kind.declined(answer) and confidence >= threshold
     if path:
-        write_predictions(path, records)
-        journal.remove()
+        write_predictions(path, records, added)
+        asking.journal.remove()
     return records
+
+
+class _Asking(NamedTuple):
+    run: RunFolder
+    config: Config
+    journal: Journal
+    progress: Progress
+
+    def answers(self, label: str, adapter: Mapping[str, bytes], problems: Sequence[Problem]) -> list[Sequence[Any]]:
+        """Return each answer with its confidence. Only the questions that the journal lacks are asked."""
+        model = digest_of(adapter_digest(adapter), self.config.model_dump())
+        keys = [digest_of(model, problem.question) for problem in problems]
+        if left := {key: one for key, one in zip(keys, problems, strict=True) if key not in self.journal.answers}:
+            left_keys, asked = list(left), list(left.values())
+            decider = open_decider(self.run, self.config, adapter, asked)
+            self.progress.begin(label, len(asked))
+            for place, decision in decider.decide(asked):
+                self.journal.add(left_keys[place], *decision)
+                self.progress.advance(label)
+        return [self.journal.answers[key] for key in keys]
+
+
+def _dev_for(run: RunFolder, share: float) -> list[Problem]:
+    check_share(share)
+    if not (dev := [problem for problem in run.rows("dev") if problem.answer]):
+        raise AfcurlError(f"--accept is fitted on dev rows with golds, and {run.path} has none. Train it with --dev.")
+    labels = run.task().kind.choices
+    return [replace(problem, choices=problem.choices or labels) for problem in dev]
+
+
+def _graded(
+    answers: Sequence[Sequence[Any]], dev: Sequence[Problem], config: Config, task: Task
+) -> list[tuple[float, bool]]:
+    """Return the confidence in each answer that could be accepted, and whether it is right."""
+    judge = judge_for(task.kind, config.for_judge)
+    return [
+        (confidence, judge.is_right(problem, answer, answer))
+        for (answer, confidence), problem in zip(answers, dev, strict=True)
+        if answer is not None and not task.kind.declined(answer)
+    ]

@@ -273,6 +273,12 @@ def predict(
     run: Run,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows like those of training. They need no answers.")],
     out: Annotated[Path, typer.Option(help="A .csv, .tsv, .jsonl or .json file.")] = Path("predictions.csv"),
+    accept: Annotated[
+        float | None,
+        typer.Option(
+            metavar="P", help="Add the column accepted, from the confidence at which dev has this share right."
+        ),
+    ] = None,
     checkpoint: Checkpoint = "auto",
     settings: Settings = None,
     json: Json = False,
@@ -280,9 +286,15 @@ def predict(
     """Write every row of a file back with a prediction and its confidence."""
     with working() as progress:
         rows = afcurl.predict(
-            run, file, out=out, checkpoint=checkpoint, settings=parsed_settings(settings), progress=progress
+            run,
+            file,
+            out=out,
+            accept=accept,
+            checkpoint=checkpoint,
+            settings=parsed_settings(settings),
+            progress=progress,
         )
-    print_json(rows) if json else say(*views.predictions(rows, out))
+    print_json(rows) if json else say(*views.predictions(rows, out, accept is not None))
 
 
 @_command("data", "mine.csv --set columns.answer=action")

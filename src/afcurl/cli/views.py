@@ -22,6 +22,7 @@ from afcurl.reports.summary import Summary
 from afcurl.results import tables
 from afcurl.results.arms import ArmResult
 from afcurl.results.result import Result, with_bases
+from afcurl.results.validation import before_learning_dev
 from afcurl.results.verdict import beside, headline, one_answer, reasons
 from afcurl.tasks.dataset import Dataset
 from afcurl.trainer.launch import TrainResult
@@ -47,7 +48,9 @@ def training(run: TrainResult, summary: Summary, test: str | None) -> list[Rende
             *notes,
             *_verdict("", result),
         ]
-    if result and result.step != run.steps:
+    if result and summary.has_learned_dev:
+        parts.append(before_learning_dev(result.step or 0))
+    elif result and result.step != run.steps:
         parts.append(f"Step {result.step} of {run.steps} validated best, so it is what eval, predict and export use.")
         if result.step == 0 and summary.survey:
             parts.append("No step beat the control, so your best model is the untrained one with the control's prompt.")
@@ -100,12 +103,14 @@ def export(run: Path, path: Path, test: str | None) -> list[RenderableType]:
     ]
 
 
-def predictions(rows: Sequence[Mapping[str, Any]], out: Path) -> list[RenderableType]:
+def predictions(rows: Sequence[Mapping[str, Any]], out: Path, with_accepted: bool) -> list[RenderableType]:
     answered = [row for row in rows if row["prediction"] is not None]
     lines = [f"{len(answered):,} of {len(rows):,} rows have a prediction, in {out}."]
     if answered:
         lines.append(f"Answers: {_counted(Counter(_ends(_as_text(row['prediction']), 40) for row in answered))}.")
         lines.append(f"Mean confidence: {fmean(row['confidence'] for row in answered):.1%}.")
+    if with_accepted:
+        lines.append(f"{sum(row['accepted'] for row in rows):,} are accepted.")
     return [*lines]
 
 

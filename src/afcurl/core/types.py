@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 Tokens = tuple[int, ...]
 
@@ -55,6 +55,18 @@ class Problem:
         return cls(**fields)
 
 
+class Constraint(Protocol):
+    """Where one completion stands in a grammar."""
+
+    def allowed(self) -> bytes:
+        """Return a byte for each token of the vocabulary, which is 0 if that token may not come next."""
+
+    def take(self, token: int) -> None: ...
+
+    def forced(self) -> Sequence[int]:
+        """Return the next tokens, as far as the grammar leaves no choice. They are not yet taken."""
+
+
 @dataclass(frozen=True)
 class Request:
     """One completion to sample. Temperature 0 is greedy."""
@@ -67,6 +79,7 @@ class Request:
     until: Callable[[str], bool] | None = None  # stops early once the text so far satisfies it
     # From the tokens so far to those that may follow. The likeliest is taken, and none ends the completion.
     options: Callable[[Tokens], Sequence[int]] | None = None
+    constraint: Callable[[], Constraint] | None = None  # makes a new one, as a request may be tried again
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from afcurl.policy.kernels.tokens import drawn
 from afcurl.policy.model import Backend
 
 _FIRST_CANDIDATES = 64
+_FORBIDDEN = -1e4  # An infinite logit would make the entropy NaN.
 
 
 def extend(rows: Sequence[Row], logits: Tensor, backend: Backend, ids: Sequence[int] = ()) -> None:
@@ -24,7 +25,10 @@ def extend(rows: Sequence[Row], logits: Tensor, backend: Backend, ids: Sequence[
         # With one number from each row's own random stream.
         settings = [(row.request.temperature, row.request.top_p, row.random.random()) for row in rows]
         needs_nucleus = any(temperature > 0 and top_p < 1 for temperature, top_p, _ in settings)
-        parts.append(_drawing(backend, needs_nucleus)(logits, sent_to(logits.device, settings)).flatten())
+        drawing = _drawing(backend, needs_nucleus)
+        if any(row.constraint for row in rows):
+            drawing = partial(_within_grammars, rows, drawing)
+        parts.append(drawing(logits, sent_to(logits.device, settings)).flatten())
     if any(options):
         column = {token: number for number, token in enumerate(ids)}
         places = [(number, column.get(token, token)) for number, own in enumerate(options) for token in own]
@@ -41,6 +45,23 @@ def extend(rows: Sequence[Row], logits: Tensor, backend: Backend, ids: Sequence[
         else:
             token, logprob, entropy = values[3 * number : 3 * number + 3]
             row.append(int(token), logprob, entropy)
+
+
+def _within_grammars(
+    rows: Sequence[Row], drawing: Callable[[Tensor, Tensor], Tensor], logits: Tensor, settings: Tensor
+) -> Tensor:
+    """Draw among the allowed tokens.
+
+    A constrained row's log-probability stays the model's own, so that it is low where the grammar overrules the model.
+    """
+    width = logits.shape[1]
+    masks = (row.constraint.allowed()[:width] if row.constraint else b"\1" * width for row in rows)
+    allowed = torch.frombuffer(bytearray().join(masks), dtype=torch.uint8).view(-1, width).to(logits.device)
+    values = drawing(logits.masked_fill(allowed == 0, _FORBIDDEN), settings)
+    own = logits.log_softmax(-1).gather(1, values[:, :1].long())[:, 0]
+    is_constrained = sent_to(logits.device, [row.constraint is not None for row in rows])
+    values[:, 1] = torch.where(is_constrained, own, values[:, 1])
+    return values
 
 
 def _drawn(draw: Callable[[Tensor, Tensor, Tensor], Tensor], logits: Tensor, settings: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ class PoolCache:
 
     def retire(self, done: Sequence[Row], moves: Sequence[tuple[int, int]]) -> None:
         for row in done:
-            self._places[row] = self._places[row][: row.length - 1]
+            self._places[row] = self._places[row][: row.length - row.unseen]
             if not self._keeps:
                 del self._places[row]
             elif len(row.tokens) < row.request.max_new_tokens:

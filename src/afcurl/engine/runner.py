@@ -28,6 +28,9 @@ class Runner:
         """Returns the rows that ended."""
         if admitted := scheduler.admit(self._cache.kept):
             self._extend([admission.row for admission in admitted], self.prefill(admitted))
+        elif any(row.unseen > 1 for row in scheduler.running):
+            again = [Admission(row, row, row.length - row.unseen) for row in scheduler.running]
+            self._extend(scheduler.running, self.prefill(again))
         else:
             self._extend(scheduler.running, self.decode(scheduler.running))
         done, moves = scheduler.retire()
@@ -38,7 +41,7 @@ class Runner:
     def prefill(self, admitted: Sequence[Admission]) -> Tensor:
         """The state of each row's last token."""
         policy = self._policy
-        ids = [token for new in admitted for token in new.row.request.prompt[new.shared :]]
+        ids = [token for new in admitted for token in (*new.row.request.prompt, *new.row.tokens)[new.shared :]]
         positions = [position for new in admitted for position in range(new.shared, new.row.length)]
         hidden = self._forward(policy.tensor(ids), policy.tensor(positions), self._cache.prefill(admitted))
         ends = accumulate(new.row.length - new.shared for new in admitted)
@@ -61,6 +64,8 @@ class Runner:
             extend(rows, policy.head.logits_of(states, policy.tensor(ids)), policy.backend, ids)
         else:
             extend(rows, policy.head.logits(states), policy.backend)
+        for row in rows:
+            row.skip_forced()
 
 
 class RecordedRunner(Runner):

@@ -18,6 +18,8 @@ class Row:
         self.random = random.Random(request.seed)
         self.tokens: list[int] = []
         self.done, self.slot = False, 0
+        self.constraint = request.constraint() if request.constraint else None
+        self.unseen = 1  # how many of its last tokens have not been through the model
         self._logprobs: list[float] = []
         self._entropy = 0.0
         self._option_logits: list[Sequence[float]] = []
@@ -28,8 +30,8 @@ class Row:
 
     @property
     def cached(self) -> Tokens:
-        """The tokens that another row may take from it. The last one drawn has not been through the model."""
-        return (*self.request.prompt, *self.tokens[:-1]) if self.done else self.request.prompt
+        """The tokens that another row may take from it."""
+        return (*self.request.prompt, *self.tokens[: -self.unseen]) if self.done else self.request.prompt
 
     def append(self, token: int, logprob: float, entropy: float) -> None:
         self.tokens.append(token)
@@ -41,6 +43,17 @@ class Row:
             or len(self.tokens) >= self.request.max_new_tokens
             or (until is not None and until(self._chat.decode(self.tokens)))
         )
+        if self.constraint and not self.done:
+            self.constraint.take(token)
+
+    def skip_forced(self) -> None:
+        """Append what its grammar forces. The model then reads all of that in one step."""
+        self.unseen = 1
+        while self.constraint and not self.done and (forced := self.constraint.forced()):
+            for token in forced:
+                if not self.done:
+                    self.append(token, 0.0, 0.0)
+                    self.unseen += 1
 
     @property
     def options(self) -> Sequence[int]:
@@ -66,7 +79,10 @@ class Row:
 
 
 class Admission(NamedTuple):
-    """A new row, whose first `shared` prompt tokens are taken from `donor` instead of computed."""
+    """A new row, whose first `shared` tokens are taken from `donor` instead of computed.
+
+    A running row with several unseen tokens is admitted again, as its own donor.
+    """
 
     row: Row
     donor: Row

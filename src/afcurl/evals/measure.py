@@ -119,7 +119,7 @@ def _beside_unlimited(
 
 def _trained_on(run: RunFolder, name: str, dataset: Dataset) -> int:
     """Count the problems that the run, or the one that it began from, has met."""
-    met = [record["prompt"] for record in run.records("rollouts")]
+    met = [record.get("made_from", record["prompt"]) for record in run.records("rollouts")]
     known = set(map(question_key, (*met, *(problem.asked for problem in run.rows("init/training")))))
     if run.task().reader.holds_readings:
         rows = run.rows("training")
@@ -178,8 +178,11 @@ def _attempt_all(
     ]
     samplers: Sequence[Sampler]
     if endpoint := subject.endpoint:
-        judges = (judge_for(kind, config.for_judge) for _, kind in work)
-        samplers = [RemoteSampler(endpoint, judge, config.sampling, config.prompt.template_args) for judge in judges]
+        arguments = config.prompt.template_args
+        samplers = [
+            RemoteSampler(endpoint, judge_for(kind, config.for_judge), config.sampling, arguments, kind)
+            for _, kind in work
+        ]
         group = ALONE
     else:
         from afcurl.evals.workers import lead

@@ -15,7 +15,7 @@ from afcurl.problems.formats.readers import read_rows
 from afcurl.problems.formats.rows import fold_name
 from afcurl.results.writing import for_spreadsheet
 
-ADDED = ("prediction", "confidence")
+ADDED, ACCEPTED = ("prediction", "confidence"), "accepted"
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".jsonl", ".json")
@@ -58,13 +58,14 @@ def check_place(out: Path, columns: Collection[str]) -> None:
                 found["?"] = f"without a heading, at {row.origin}"
     if not set(ADDED) <= found.keys():
         raise AfcurlError(f"{out} exists and does not hold predictions. Choose another --out.")
-    if lost := [found[name] for name in found.keys() - {*ADDED, *map(fold_name, columns)}]:
+    ours = [ACCEPTED] if list(found)[-2:] == ["confidence", ACCEPTED] else []
+    if lost := [found[name] for name in found.keys() - {*ADDED, *ours, *map(fold_name, columns)}]:
         raise AfcurlError(f"{out} has a column {lost[0]!r:.80} that would be lost. Remove it, or choose another --out.")
 
 
-def write_predictions(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
+def write_predictions(out: Path, records: Sequence[Mapping[str, Any]], added: Sequence[str]) -> None:
     if separator := _SEPARATORS.get(out.suffix.lower()):
-        columns = [*dict.fromkeys(name for record in records for name in record if name not in ADDED), *ADDED]
+        columns = [*dict.fromkeys(name for record in records for name in record if name not in added), *added]
         text = for_spreadsheet([{name: _cell(record.get(name)) for name in columns} for record in records], separator)
     elif out.suffix.lower() == ".json":
         text = "[" + ",\n".join(map(to_json, records)) + "]\n"

@@ -46,7 +46,7 @@ class Subject:
     def store_name(self, dataset: Dataset, k: int) -> str:
         """It changes with all that the attempts depend on, and with nothing else, such as where a file lies."""
         scale = self.config.lora.alpha if self.adapter else None
-        grading = version("afcurl"), grading_digest(), dataset.task.kind.of_golds.name
+        grading = version("afcurl"), grading_digest(), dataset.task.kind.of_golds.identity
         digest = digest_of(grading, self._model, scale, asdict(self.identity(dataset, k)))
         return f"{f'step-{self.step}' if self.run else 'model'}.{digest[:24]}.jsonl"
 

@@ -12,6 +12,7 @@ from afcurl.problems.formats.readers import Source
 from afcurl.problems.formats.rows import Row
 from afcurl.problems.reader import parse_questions
 from afcurl.runs.folder import RunFolder
+from afcurl.tasks.familiarity import Familiarity
 from afcurl.tasks.task import Task, judge_for
 
 if TYPE_CHECKING:
@@ -43,4 +44,5 @@ def open_decider(
     longest = chat.longest_prompt(questions) if questions else config.prompt.max_tokens
     sequences = len(questions) if questions else 1
     model = open_model(config.for_model, chat, sequences=sequences, prompt_tokens=longest, adapter=adapter)
-    return Decider(LocalSampler(model, judge, config.sampling), config.seed, kind, config.teach)
+    sampler = LocalSampler(model, judge, config.sampling, kind=kind)
+    return Decider(sampler, config.seed, kind, config.teach, Familiarity(run.rows("training"), kind))

@@ -44,6 +44,14 @@ def _join(message: Sequence[Any], group: Group) -> None:
 def _samplers(config: Config, adapter: Mapping[str, bytes], work: Work) -> list[LocalSampler]:
     judges = [judge_for(kind, config.for_judge) for _, kind in work]
     chat, sequences = open_chat(config.for_model), sum(one.k * len(one.problems) for one, _ in work)
-    longest = chat.longest_prompt(problem for one, _ in work for problem in one.problems)
+    is_untrained = not adapter and not chat.is_exported_for_calls
+    if is_untrained:
+        longest = chat.with_tools().longest_prompt(kind.told(problem) for one, kind in work for problem in one.problems)
+    else:
+        longest = chat.longest_prompt(problem for one, _ in work for problem in one.problems)
     model = open_model(config.for_model, chat, sequences=sequences, prompt_tokens=longest, adapter=adapter)
-    return [LocalSampler(model, judge, config.sampling) for judge in judges]
+    kinds = (kind for _, kind in work)
+    samplers = [
+        LocalSampler(model, judge, config.sampling, kind=kind) for judge, kind in zip(judges, kinds, strict=True)
+    ]
+    return [sampler.untrained() for sampler in samplers] if is_untrained else samplers

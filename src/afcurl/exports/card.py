@@ -11,10 +11,12 @@ import tomli_w
 from afcurl.core.config import Config
 from afcurl.core.types import ADAPTER_CONFIG
 from afcurl.core.weights import weights_digest
+from afcurl.exports.call_templates import calling_of
+from afcurl.grading.calls import NO_CALL_IN_WORDS
 from afcurl.grading.judge import system_prompt
 from afcurl.results import tables
 from afcurl.results.history import filed
-from afcurl.results.validation import validations_of
+from afcurl.results.validation import before_learning_dev, validations_of
 from afcurl.results.verdict import beside, headline, one_answer, reasons
 from afcurl.results.writing import as_markdown, plain
 from afcurl.runs.folder import RunFolder
@@ -48,7 +50,7 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
         if kind == "gguf"
         else _fenced(f"from {library} import {loader}\n\nmodel = {loader}.from_pretrained({name!r})", "python"),
         "## Prompt",
-        *_prompt(run, config, system),
+        *(_for_calls(kind) if calling_of(exported, run.task()) and kind != "adapter" else _prompt(run, config, system)),
         "## Results",
         "**This is the untrained model, under the prompt that suited it best.**"
         if run.is_surveyed and not step
@@ -77,6 +79,15 @@ def _teaching(config: Config, step: int) -> str:
     return f"{start}{'All' if taught == step else f'The first {taught}'} taught it {shown}. "
 
 
+def _for_calls(kind: str) -> Iterator[str]:
+    client = "an OpenAI client" if kind == "gguf" else "a chat"
+    yield (
+        f"Send the request as {client} does, with the tools of the file `tools.json`. The template writes the prompt "
+        "that the model was trained on. Decode greedily. A reply is function calls in JSON, or "
+        f"'{NO_CALL_IN_WORDS}' The file `schema.json` is the JSON Schema of one call."
+    )
+
+
 def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
     yield from ("Send this system prompt with every question:", _fenced(system)) if system else ("It has none.",)
     task = run.task()
@@ -84,7 +95,7 @@ def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
         yield from ("Questions had this form:", _fenced(task.reader.template or config.columns.prompt))
     if arguments := config.prompt.template_args:
         yield from ("The chat template was given:", _fenced(json.dumps(arguments), "json"))
-    if tools := task.reader.tools:
+    if config.prompt.tools and (tools := task.reader.tools):
         yield from ("Send these tools with every question:", _fenced(tools, "json"))
     yield f"The answer is {plain(task.kind.in_words())}."
     if config.sampling.greedy:
@@ -100,10 +111,13 @@ def _results(run: RunFolder, step: int) -> Iterator[str]:
     results = [result for result in filed(run) if result.step == step]
     results.sort(key=lambda result: (bool(result.departures), -result.scores.problems))
     validations = {validation.step: validation for validation in validations_of(run)}
-    if all(result.departures for result in results) and step and {0, step} <= validations.keys():
+    validated = max(validations) if run.has_learned_dev and step > max(validations) else step
+    if all(result.departures for result in results) and step and {0, validated} <= validations.keys():
         lacking = "There is no test result with the settings above." if results else "There is no test result."
         yield f"{lacking} These are the validation problems, on which the best step is chosen."
-        results.insert(0, validations[step].since(validations[0], run).result)
+        if validated != step:
+            yield before_learning_dev(validated)
+        results.insert(0, validations[validated].since(validations[0], run).result)
     for result in results:
         scores = result.scores
         title = f"{Path(result.data).name}, {scores.problems} problems, {scores.max_new_tokens} tokens"

@@ -15,6 +15,7 @@ from torch import Tensor
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
+from afcurl.exports.call_templates import Calling
 from afcurl.exports.merging import Merge
 from afcurl.exports.templates import modelfile
 from afcurl.exports.vocabulary import Vocabulary
@@ -26,11 +27,13 @@ _PRECISIONS = {"f16": (Kind.F16, gguf.LlamaFileType.MOSTLY_F16), "q8_0": (Kind.Q
 _ROPE_FACTORS = "rope_freqs.weight"
 
 
-def write_gguf(path: Path, config: Config, adapter: Mapping[str, bytes], precision: str) -> str:
+def write_gguf(
+    path: Path, config: Config, adapter: Mapping[str, bytes], precision: str, calling: Calling | None
+) -> str:
     """Returns the Modelfile that goes beside it."""
     trusted = config.runtime.trust_remote_code
     chat = open_chat(config.for_model)
-    vocabulary = Vocabulary(chat)
+    vocabulary = Vocabulary(chat, calling)
     if obstacle := _obstacle(load_outline(config.model, trusted).config, vocabulary):
         raise AfcurlError(
             f"{config.model} cannot be written as GGUF here: {obstacle}. Export it with --format merged, "
@@ -67,7 +70,7 @@ def write_gguf(path: Path, config: Config, adapter: Mapping[str, bytes], precisi
             writer.write_tensor_data(gguf.quantize(weight.numpy(), own))
         if factors is not None:
             writer.write_tensor_data(factors)
-    return modelfile(path.name, chat, vocabulary.template, config.sampling)
+    return modelfile(path.name, chat, vocabulary.template, config.sampling, calling)
 
 
 def _obstacle(shape: Any, vocabulary: Vocabulary) -> str | None:

@@ -16,6 +16,7 @@ from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from afcurl.core.weights import model_file
+from afcurl.exports.call_templates import Calling
 from afcurl.exports.templates import portable_template
 from afcurl.policy.loading import load_model, without_bars
 from afcurl.rollout.opening import open_chat
@@ -68,7 +69,9 @@ class Merge:
         return change.T if self._transposed else change
 
 
-def write_merged(folder: Path, config: Config, adapter: Mapping[str, bytes], precision: str | None) -> None:
+def write_merged(
+    folder: Path, config: Config, adapter: Mapping[str, bytes], precision: str | None, calling: Calling | None
+) -> None:
     chat, sampling = open_chat(config.for_model), config.sampling
     model = load_model(config.model, config.runtime.trust_remote_code)
     merge, stored = Merge(model, adapter), model.dtype
@@ -91,7 +94,7 @@ def write_merged(folder: Path, config: Config, adapter: Mapping[str, bytes], pre
     )
     with without_bars():
         model.save_pretrained(folder)
-    chat.tokenizer.chat_template = portable_template(chat)
+    chat.tokenizer.chat_template = portable_template(chat, calling)
     chat.tokenizer.save_pretrained(folder)
     # llama.cpp's converter reads a SentencePiece vocabulary from these, which transformers does not write.
     for name in ("tokenizer.model", "added_tokens.json"):

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,15 +15,19 @@ from afcurl.core.types import derive_seed
 _LOCK, _MOVING = "lock", "moving.json"
 
 
-def free_paths(out: Path, kind: str) -> tuple[Path, list[Path]]:
-    """The export, and for GGUF its Modelfile and its card."""
+def free_paths(out: Path, kind: str, files: Collection[str] = ()) -> tuple[Path, list[Path]]:
+    """The export, and for GGUF its Modelfile, its card and the task's `files`."""
     beside = []
     if kind == "gguf" and ('"""' in out.name or not out.name.isprintable()):
         raise AfcurlError("A Modelfile cannot name a file with three quotes or a line break in its name. Change --out.")
     if kind == "gguf" and out.suffix.lower() == ".gguf":
-        beside = [out.with_suffix(".Modelfile"), out.with_suffix(".md")]
+        beside = [
+            out.with_suffix(".Modelfile"),
+            out.with_suffix(".md"),
+            *(out.with_suffix(f".{name}") for name in files),
+        ]
     elif kind == "gguf":
-        out, beside = out / "model.gguf", [out / "Modelfile", out / "README.md"]
+        out, beside = out / "model.gguf", [out / "Modelfile", out / "README.md", *(out / name for name in files)]
     for stage in filter(Path.is_dir, _stages(out)):  # An export to the same place was killed, or is still running.
         _clear(stage, [out, *beside])
     for path in (out, *beside):

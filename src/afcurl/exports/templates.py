@@ -4,6 +4,7 @@ import json
 import re
 
 from afcurl.core.config.schema import Sampling
+from afcurl.exports.call_templates import Calling, go_template, in_go, jinja_preamble
 from afcurl.policy.chat import TOOLS_HEADING, Chat
 
 _SYSTEM_INTO_QUESTION = (
@@ -28,48 +29,33 @@ _WITHOUT_TURNS = (
 _SERVER_DATES = ("date_string", "datetime")  # llama-server sets these to today, and training leaves them undefined.
 
 
-def portable_template(chat: Chat) -> str:
+def portable_template(chat: Chat, calling: Calling | None) -> str:
     """The model's own, after lines that do what `Chat` does around it."""
     tokenizer = chat.tokenizer
     arguments = (f"{{% set {name} = {json.dumps(value)} %}}" for name, value in chat.template_args.items())
-    folding = _SYSTEM_INTO_QUESTION if chat.system and not chat.has_system_turn else ""
+    folding = _SYSTEM_INTO_QUESTION if (chat.system or calling) and not chat.has_system_turn else ""
     if not chat.shows_tools:
         folding = _TOOLS_INTO_QUESTION + folding
+    if calling:
+        folding = jinja_preamble(calling) + folding
     if not tokenizer.chat_template:
-        bos = "{{ bos_token }}" if starts_with_bos(chat) else ""
+        bos = "{{ bos_token }}" if chat.starts_with_bos else ""
         return folding + bos + _WITHOUT_TURNS
     template = str(tokenizer.get_chat_template())
     dates = (f"{{% set {name} = left_undefined %}}" for name in _SERVER_DATES if name in template)
     return "".join([*dates, *arguments, folding, template])
 
 
-def starts_with_bos(chat: Chat) -> bool:
-    """Both plain text and the prompt do, so a program may add it wherever it is missing."""
-    bos = chat.tokenizer.bos_token_id
-    return bos is not None and chat.tokenizer.encode("?")[0] == bos == chat.prompt("?")[0]
-
-
-def modelfile(file_name: str, chat: Chat, template: str, sampling: Sampling) -> str:
-    """For Ollama, which reads no Jinja. Its template is the prompt as rendered, with Go's fields put in."""
+def modelfile(file_name: str, chat: Chat, template: str, sampling: Sampling, calling: Calling | None) -> str:
+    """For Ollama, which reads no Jinja."""
     is_quotable = '"""' not in chat.system  # a Modelfile has no escape for that, and a Go string has
-    system = [{"role": "system", "content": "<.System>" if is_quotable else chat.system}] if chat.system else []
-    text = chat.tokenizer.apply_chat_template(
-        [*system, {"role": "user", "content": "<.Prompt>"}],
-        chat_template=template,
-        tokenize=False,
-        add_generation_prompt=True,
-    )
-    text = text.removeprefix(chat.tokenizer.bos_token) if starts_with_bos(chat) else text
-    text += "<.Response>" + chat.decode([chat.end_id])
-    text = re.sub(
-        r'<(\.(?:System|Prompt|Response))>|\{(?=[{<])|"',
-        lambda found: "{{ " + (found[1] or f'"\\x{ord(found[0]):02x}"') + " }}",
-        text,
-    )
+    text = go_template(chat, calling) if calling else _go_template(chat, template, is_quotable)
     parameters = {
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
-        "top_k": 0,
+        "top_k": 0
+        if sampling.temperature
+        else 1,  # Its OpenAI interface puts in a temperature of 1 unless it gets one.
         "min_p": 0,
         "repeat_penalty": 1,
         "num_predict": sampling.max_new_tokens,
@@ -77,11 +63,25 @@ def modelfile(file_name: str, chat: Chat, template: str, sampling: Sampling) -> 
     lines = [
         f"FROM {_quoted(f'./{file_name}')}",
         f'TEMPLATE """{text}"""',
-        *([f'SYSTEM """{chat.system}"""'] if chat.system and is_quotable else []),
+        *([f'SYSTEM """{chat.system}"""'] if chat.system and is_quotable and not calling else []),
         *(f"PARAMETER {name} {value}" for name, value in parameters.items()),
         *(f"PARAMETER stop {_quoted(chat.decode([token]))}" for token in sorted(chat.stop_ids)),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _go_template(chat: Chat, template: str, is_quotable: bool) -> str:
+    """Return the prompt as rendered, with Go's fields put in."""
+    system = [{"role": "system", "content": "<.System>" if is_quotable else chat.system}] if chat.system else []
+    text = chat.tokenizer.apply_chat_template(
+        [*system, {"role": "user", "content": "<.Prompt>"}],
+        chat_template=template,
+        tokenize=False,
+        add_generation_prompt=True,
+    )
+    text = text.removeprefix(chat.tokenizer.bos_token) if chat.starts_with_bos else text
+    text += "<.Response>" + chat.decode([chat.end_id])
+    return re.sub(r"<(\.(?:System|Prompt|Response))>", r"{{ \1 }}", in_go(text))
 
 
 def _quoted(text: str) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
-from afcurl.exports.templates import portable_template, starts_with_bos
+from afcurl.exports.call_templates import Calling
+from afcurl.exports.templates import portable_template
 from afcurl.policy.chat import Chat
 
 _WORDS = (
@@ -25,7 +26,8 @@ _SENTENCEPIECE = "default"
 
 
 class Vocabulary:
-    def __init__(self, chat: Chat) -> None:
+    def __init__(self, chat: Chat, calling: Calling | None) -> None:
+        self._calling = calling
         self._chat, backend = chat, getattr(chat.tokenizer, "backend_tokenizer", None)
         self._pipeline: dict[str, Any] = json.loads(backend.to_str()) if backend else {"model": {"type": None}}
         self.pre_tokenizer = _pre_tokenizer(self._pipeline)  # None if llama.cpp has none like it
@@ -36,7 +38,7 @@ class Vocabulary:
         first = self._chat.tokenizer.convert_ids_to_tokens(self._chat.prompt("?")[0])
         is_owed = self.pre_tokenizer == _SENTENCEPIECE and first.startswith("▁") and not self._spaces_all_text()
         space = "{{ ' ' }}" if is_owed else ""
-        return space + portable_template(self._chat)
+        return space + portable_template(self._chat, self._calling)
 
     def write(self, writer: GGUFWriter, rows: int) -> None:
         """`rows` are those of the embedding, which may outnumber the tokens."""
@@ -62,7 +64,7 @@ class Vocabulary:
             add(token)
         if tokenizer.unk_token_id is not None:
             writer.add_unk_token_id(tokenizer.unk_token_id)
-        writer.add_add_bos_token(starts_with_bos(chat))
+        writer.add_add_bos_token(chat.starts_with_bos)
         writer.add_add_eos_token(False)
         writer.add_chat_template(self.template)
 

@@ -52,12 +52,16 @@ class Region:
 
     def opening_after(self, prompt: str, working: str = "") -> str:
         """A reply up to its answer, which it gives after `working` or at once."""
-        close = f"{CLOSE}\n\n" if opens_thought(prompt) else ""
-        return (f"{working}\n" if working else "") + close + self.opening
+        return (f"{working}\n" if working else "") + closing_of_thought(prompt) + self.opening
 
     def as_marked(self, written: str) -> Completion:
         """What a model wrote after the cue."""
         return Completion(self.opening.rstrip(" ") + written)
+
+
+def closing_of_thought(prompt: str) -> str:
+    """Return what closes the thought that a prompt has opened, if it has."""
+    return f"{CLOSE}\n\n" if opens_thought(prompt) else ""
 
 
 def make_region(settings: schema.Region) -> Region:

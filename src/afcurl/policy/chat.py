@@ -18,6 +18,7 @@ from afcurl.core.types import Problem, Tokens, joined
 _BYTES_PER_CHARACTER = 4
 _PROMPTS_AT_ONCE = 1024
 TOOLS_HEADING = "Tools:"
+CALLS_MARK = "{#- afcurl: this writes requests as the model was taught them. -#}"
 
 
 class Chat:
@@ -36,13 +37,21 @@ class Chat:
         if not stops:
             raise AfcurlError("The model has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
         self.stop_ids, self.end_id = frozenset(stops), stops[0]
-        self.has_system_turn = self._keeps_system_turn()
+        # Such a template itself decides what becomes of a system prompt and of tools.
+        self.is_exported_for_calls = CALLS_MARK in str(tokenizer.chat_template)
+        self.has_system_turn = self.is_exported_for_calls or self._keeps_system_turn()
+        self.hides_tools = False
 
     def asking_with(self, system: str, template_args: Mapping[str, Any]) -> "Chat":
         """Return the same model's chat with another prompt."""
         other = copy(self)
         other.system = system
         other.template_args = dict(template_args)
+        return other
+
+    def with_tools(self) -> "Chat":
+        other = copy(self)
+        other.hides_tools = False
         return other
 
     def longest_prompt(self, problems: Iterable[Problem]) -> int:
@@ -52,10 +61,10 @@ class Chat:
 
     def prompt(self, question: str, system: str = "", tools: str = "") -> Tokens:
         """The ids that ask `question`, up to where the model's reply begins. `system` and `tools` are its own."""
+        text = self.prompt_text(question, system, tools)
         if self.tokenizer.chat_template:
-            return self.encode(self._asking(question, system, tools))
-        # Only here does the tokenizer add BOS: a template writes its own.
-        ids = self.tokenizer.encode(joined(system, self.system, _in_words(tools), question) + "\n")
+            return self.encode(text)
+        ids = self.tokenizer.encode(text)  # Only here does the tokenizer add BOS: a template writes its own.
         return tuple(ids[:-1] if ids[-1] in self.stop_ids else ids)
 
     def prompt_lengths(self, problems: Sequence[Problem]) -> list[int]:
@@ -65,7 +74,7 @@ class Chat:
         lengths: list[int] = []
         for start in range(0, len(problems), _PROMPTS_AT_ONCE):
             some = problems[start : start + _PROMPTS_AT_ONCE]
-            texts = [self._asking(one.prompt, one.system, one.tools) for one in some]
+            texts = [self.prompt_text(one.prompt, one.system, one.tools) for one in some]
             lengths += map(len, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
         return lengths
 
@@ -106,8 +115,17 @@ class Chat:
         except AfcurlError:
             return False
 
-    def _asking(self, question: str, system: str, tools: str) -> str:
-        if tools and not self.shows_tools:
+    @property
+    def starts_with_bos(self) -> bool:
+        """Both plain text and the prompt do, so a program may add it wherever it is missing."""
+        bos = self.tokenizer.bos_token_id
+        return bos is not None and self.tokenizer.encode("?")[0] == bos == self.prompt("?")[0]
+
+    def prompt_text(self, question: str, system: str, tools: str) -> str:
+        tools = "" if self.hides_tools else tools
+        if not self.tokenizer.chat_template:
+            return joined(system, self.system, _in_words(tools), question) + "\n"
+        if tools and not (self.shows_tools or self.is_exported_for_calls):
             question, tools = joined(_in_words(tools), question), ""
         if self.has_system_turn and (system or self.system):
             return self._render(tools, system=joined(system, self.system), user=question)
@@ -152,8 +170,10 @@ class Chat:
 
 def _in_words(tools: str) -> str:
     """For a template that has no place for them. exports/templates.py writes the same in Jinja."""
-    lines = [TOOLS_HEADING] if tools else []
-    for function in (tool["function"] for tool in json.loads(tools or "[]")):
-        parameters = json.dumps(function.get("parameters") or {}, ensure_ascii=False)
-        lines.append(f"{function['name']}: {function.get('description') or ''} {parameters}")
-    return "\n".join(lines)
+    return "\n".join([TOOLS_HEADING, *map(tool_in_words, json.loads(tools))]) if tools else ""
+
+
+def tool_in_words(tool: Mapping[str, Any]) -> str:
+    function = tool["function"]
+    parameters = json.dumps(function.get("parameters") or {}, ensure_ascii=False)
+    return f"{function['name']}: {function.get('description') or ''} {parameters}"

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from afcurl.core.errors import BadRow
+from afcurl.grading.calls import ARGUMENTS
 from afcurl.grading.structured import is_structured
 from afcurl.problems.chats import ASSISTANT, Turn, content_of, is_chat, is_objects, role_of, turns_by
 from afcurl.problems.fields import as_list, as_text, reply_in
@@ -13,7 +14,6 @@ from afcurl.problems.formats.json_records import plain
 
 CALL_COLUMNS = ("tool_calls", "function_call")
 
-_ARGUMENTS = ("arguments", "parameters", "args", "input")
 _BESIDE_ARGUMENTS = {"name", "id", "type", "index", "call_id"}
 _SPAN_FIELDS = {"text", "answer_start", "answer_end"}  # as SQuAD writes its golds
 _CALL_TAGS = re.compile(r"</?(?:tool_call|function_?call)>|\[TOOL_CALLS\]|<\|python_tag\|>")
@@ -90,8 +90,8 @@ def _function(entry: Mapping[str, Any]) -> Mapping[str, Any]:
 def _call(entry: Mapping[str, Any]) -> dict[str, Any]:
     if "name" not in (call := _function(entry)):
         raise BadRow("one of its tool_calls has no name")
-    arguments: Any = next((call[key] for key in _ARGUMENTS if call.get(key)), {})
-    if not arguments and (unknown := sorted(call.keys() - _BESIDE_ARGUMENTS - set(_ARGUMENTS))):
+    arguments: Any = next((call[key] for key in ARGUMENTS if call.get(key)), {})
+    if not arguments and (unknown := sorted(call.keys() - _BESIDE_ARGUMENTS - set(ARGUMENTS))):
         raise BadRow(f"its call has '{unknown[0]:.40}', and no 'arguments'")
     return {"name": call["name"], "arguments": _read(arguments, "call") if isinstance(arguments, str) else arguments}
 

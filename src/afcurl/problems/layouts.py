@@ -128,10 +128,10 @@ class Layout:
             choices = self._listed(row, self.allowed or "choices")
             choices = choices if answer in choices else ()
         problem = replace(problem, answer=answer, choices=choices, also=tuple(also), solution=solution)
-        return Example(problem, _cell(row, self.answer))
+        return Example(problem, cell_of(row, self.answer))
 
     def golds(self, row: Row) -> list[str]:
-        value = _cell(row, self.answer)
+        value = cell_of(row, self.answer)
         gold = structured_gold(value, self.answer)
         return [gold] if gold else golds_in(value, self.answer.endswith("s"))
 
@@ -168,7 +168,7 @@ class Layout:
         """Take it from its own column, or else from a gold's that has a thought or marks its result."""
         thought = solution_in(row.values.get(self.thought)) if self.thought else ""
         for column in filter(None, (self.solution, self.answer)):
-            if (value := _cell(row, column)) is None or value == gold or not (text := solution_in(value)):
+            if (value := cell_of(row, column)) is None or value == gold or not (text := solution_in(value)):
                 continue
             is_sure = column == self.solution and (self.is_solution_sure or as_number(gold) is not None)
             is_marked = "####" in text or "\\boxed" in text or has_thought(text)
@@ -179,7 +179,7 @@ class Layout:
     def _asked(self, row: Row) -> tuple[Problem, Options | None]:
         if row.fault:
             raise BadRow(row.fault)
-        values = {name: unrendered(_cell(row, name)) for name in self.fields}
+        values = {name: unrendered(cell_of(row, name)) for name in self.fields}
         texts = {name: self._text(name, value) for name, value in values.items()}
         if not all(texts.values()):
             self._check_gaps(texts)
@@ -286,7 +286,7 @@ def unknown_layout(
     )
 
 
-def _cell(row: Row, name: str) -> Any:
+def cell_of(row: Row, name: str) -> Any:
     """A chat that was saved in a spreadsheet is the text of its list."""
     value = row.values.get(name)
     is_list_of_objects = isinstance(value, str) and value.startswith("[{")

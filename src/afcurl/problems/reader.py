@@ -12,6 +12,9 @@ from afcurl.core.config.schema import Columns, ReadingSettings
 from afcurl.core.errors import AfcurlError, BadRow
 from afcurl.core.numbers import as_number
 from afcurl.core.types import Problem, question_key
+from afcurl.grading.calls import calls_of
+from afcurl.problems.conversations import History
+from afcurl.problems.exchanges import Exchanges, history_of, next_exchange
 from afcurl.problems.formats.decimals import decimal_mark, with_points
 from afcurl.problems.formats.json_records import for_a_function
 from afcurl.problems.formats.readers import Source
@@ -25,6 +28,7 @@ log = logging.getLogger(__name__)
 
 MOST_TRAINED = 100_000  # rows of a file, which is far more than a run meets
 _FEW_GOLDS, _KEPT_OF_EACH = 1000, 200
+_LOOKED_AT = 200
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Reader:
     tools: str = ""  # that every row offers, and that a later row without any is given
     system: str = ""  # likewise
     holds_readings: bool = False  # Equal questions are then separate observations, and not duplicates.
+    history: History = ""  # how much of a conversation with calls is in its question
 
     def completed(self, problem: Problem) -> Problem:
         if (problem.tools or not self.tools) and (problem.system or not self.system):
@@ -84,8 +89,10 @@ def parse(source: Source, settings: ReadingSettings, reader: Reader, thin: bool 
         layout = replace(layout, answer="", solution="")
     skipped: list[str] = []
     counts: Counter[str] = Counter()
+    history = history_of(table.sample, layout, reader.history, is_training=thin)
     stride = ceil(table.length / MOST_TRAINED) if thin else 1
-    examples = list(_thinned(_examples(table, layout, reader, settings, skipped), stride, counts))
+    rows_read = Exchanges(table.rows, layout, history)
+    examples = list(_thinned(_examples(rows_read, layout, reader, settings, skipped), stride, counts))
     problems = [example.problem for example in examples]
     if not any(problem.solution for problem in problems):
         layout = replace(layout, solution="")
@@ -106,10 +113,13 @@ def parse(source: Source, settings: ReadingSettings, reader: Reader, thin: bool 
         tools=_shared(problem.tools for problem in problems),
         system=_shared(problem.system for problem in problems),
         holds_readings=_are_readings(problems, layout),
+        history=history or ("last" if any(calls_of(problem.answer) for problem in problems[:_LOOKED_AT]) else ""),
     )
     order = time_order(table.sample) if columns.target else 0
     solution_column = layout.solution or layout.answer
-    return Parsed(fitted, examples, table.length, skipped, counts, solution_column, left_out, leaks, order)
+    return Parsed(
+        fitted, examples, table.length + rows_read.more, skipped, counts, solution_column, left_out, leaks, order
+    )
 
 
 def parse_questions(source: Source, columns: Columns, reader: Reader) -> tuple[list[Row], dict[int, Problem]]:
@@ -122,7 +132,7 @@ def parse_questions(source: Source, columns: Columns, reader: Reader) -> tuple[l
     questions, skipped = {}, []
     for index, row in enumerate(rows):
         try:
-            question = layout.question(row)
+            question = layout.question(next_exchange(row, layout, reader.history))
             layout.check_readings(question)
             if lacking := _lacking(reader, layout, [name for name, x in row.values.items() if x not in ("", None)]):
                 raise BadRow(f"it has no '{lacking}', which every question had in training")
@@ -192,10 +202,10 @@ def _layout(name: str, names: Sequence[str], columns: Columns, reader: Reader, n
 
 
 def _examples(
-    table: Survey, layout: Layout, reader: Reader, settings: ReadingSettings, skipped: list[str]
+    rows: Iterable[Row], layout: Layout, reader: Reader, settings: ReadingSettings, skipped: list[str]
 ) -> Iterator[Example]:
     columns = settings.columns
-    for row in table.rows:
+    for row in rows:
         try:
             if layout.answer:
                 problem, gold = _layout_of(row, layout, columns).example(row)

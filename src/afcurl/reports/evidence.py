@@ -95,7 +95,10 @@ def _read(name: str) -> Run:
     config, validations = folder.config(), validations_of(folder)
     measurements = [_evaluated(folder, result) for result in filed(folder)]
     if len(validations) > 1 and not any(one.before for one in measurements):
-        measurements.append(shipped_since_start(folder, validations))
+        measured = shipped_since_start(folder, validations)
+        if folder.has_learned_dev:
+            measured = replace(measured, result=replace(measured.result, data="validation, before dev was taught"))
+        measurements.append(measured)
     measurements = [
         replace(one, result=replace(one.result, data=without_folder(one.result.data))) for one in measurements
     ]

@@ -23,6 +23,7 @@ class Summary:
     better_step: int | None = None  # an earlier one that validated best
     stages: Table | None = None
     survey: Survey | None = None
+    has_learned_dev: bool = False
 
 
 def summary_of(path: Path) -> Summary:
@@ -35,8 +36,10 @@ def summary_of(path: Path) -> Summary:
         pair[0].answer or pair[0].prompt: pair
         for pair in reversed(list(zip(shipped.before, shipped.after, strict=True)))
     }
-    better_step = None if best in (0, shipped.result.step) else best
-    return Summary(shipped.result, [*by_gold.values()][-_EXAMPLES:], better_step, stages, survey_of(run))
+    better_step = None if run.has_learned_dev or best in (0, shipped.result.step) else best
+    return Summary(
+        shipped.result, [*by_gold.values()][-_EXAMPLES:], better_step, stages, survey_of(run), run.has_learned_dev
+    )
 
 
 def likely_test_data(path: Path) -> str | None:

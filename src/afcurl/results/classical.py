@@ -53,8 +53,7 @@ def answers_on_dev(run: RunFolder) -> Answers:
 def classical_answers(run: RunFolder, kind: Kind, asked: Sequence[Problem]) -> Answers:
     """Fit the baselines on the run's training rows, unless these problems are of another task."""
     train = run.rows("training")
-    is_related = not {problem.answer for problem in train}.isdisjoint(problem.answer for problem in asked)
-    return kind.of_golds.baselines(train, asked) if is_related else {}
+    return kind.of_golds.baselines(train, asked) if kind.of_golds.is_related(train, asked) else {}
 
 
 def beside_classical(attempts: ByProblem, answers: Answers, kind: Kind) -> Classical | None:
@@ -66,7 +65,8 @@ def beside_classical(attempts: ByProblem, answers: Answers, kind: Kind) -> Class
     for name, own in answers.items():
         pairs = list(zip(own, golds, strict=True))
         credits[name] = [kind.answer_credit(answer, gold) for answer, gold in pairs]
-        models[name] = {"accuracy": fmean(a == b for a, b in pairs), key: fmean(credits[name], kind.weights(golds))}
+        accuracy = fmean(credit == 1 for credit in credits[name])
+        models[name] = {"accuracy": accuracy, key: fmean(credits[name], kind.weights(golds))}
     best = max(models, key=lambda name: models[name][key])
     lead = kind.change(kind.credits(attempts), credits[best], attempts)
     return Classical(best, *lead, lead.low <= 0, models)

@@ -20,6 +20,7 @@ from afcurl.runs.settings import without_folders
 UNKNOWN = "unknown settings"
 
 _SHOWN = 60
+_NEWER = {"prompt.tools": True}  # Results of earlier releases lack these, and had these values.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def settings_that_matter(config: Config, k: int, given: Mapping[str, RewardFunct
     settings |= {"k": k, "runtime.dtype": config.runtime.dtype, "runtime.quantize": config.runtime.quantize}
     idle = ["sampling.greedy", "prompt.max_tokens"]
     idle += [key for key in ("grader.json_schema", "prompt.template") if not settings[key]]
+    idle += [key for key, unset in _NEWER.items() if settings[key] == unset]
     if config.sampling.temperature == 0:
         idle += ["seed", "sampling.top_p"]
     functions = {"grader.function": config.grader.function, "region.function": config.region.function}

@@ -75,7 +75,7 @@ def validations_of(run: RunFolder) -> list[Validation]:
 def base_digest(config: Config, dev: Sequence[Problem], kind: Kind) -> str:
     """Digest all that the untrained model's attempts at the dev problems depend on."""
     model = weights_digest(config.model), settings_digest(config.model)
-    grading = version("afcurl"), grading_digest(), kind.of_golds.name
+    grading = version("afcurl"), grading_digest(), kind.of_golds.identity
     return digest_of(grading, model, problems_digest(dev), settings_that_matter(config.in_use(), 1, {}))
 
 
@@ -100,3 +100,7 @@ def ends_of_stages(validations: Sequence[Validation]) -> list[Validation]:
 def shipped_since_start(run: RunFolder, validations: Sequence[Validation]) -> Measurement:
     better = run.better_step()
     return next((one for one in validations if one.step == better), validations[-1]).since(validations[0], run)
+
+
+def before_learning_dev(step: int) -> str:
+    return f"The dev figures are from step {step}. The file is small, so the later steps taught the dev rows too."

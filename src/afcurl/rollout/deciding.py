@@ -10,6 +10,7 @@ from afcurl.core.types import Completion, Problem, attempt_seed
 from afcurl.grading.labels import label_of
 from afcurl.problems.formats.rows import warn_of_skipped
 from afcurl.rollout.local import LocalSampler
+from afcurl.tasks.familiarity import Familiarity
 from afcurl.tasks.kind import Kind
 
 _ROUND = 512
@@ -23,7 +24,8 @@ class Decision(NamedTuple):
 class Decider:
     """A decider answers as the run was trained to: at once with a taught label, or else after its own working."""
 
-    def __init__(self, sampler: LocalSampler, seed: int, kind: Kind, teach: Teach) -> None:
+    def __init__(self, sampler: LocalSampler, seed: int, kind: Kind, teach: Teach, familiarity: Familiarity) -> None:
+        self._familiarity = familiarity
         self._sampler, self._seed, self._is_free = sampler, seed, not kind.needs_marker
         self._taught = teach.shows_golds and bool(kind.choices)
         self._prior = kind.prior() if teach.shows_golds and teach.balanced else {}
@@ -44,7 +46,7 @@ class Decider:
             indices = fitting[start : start + size]
             with nullcontext() if self._taught else self._sampler.keeping():
                 for place, decision in self._round([problems[index] for index in indices]):
-                    yield indices[place], decision
+                    yield indices[place], self._if_familiar(problems[indices[place]], decision)
 
     def reply(self, problem: Problem, until: Callable[[str], bool]) -> tuple[Completion, Decision]:
         """The model's own completion, and whatever answer it marks."""
@@ -53,7 +55,12 @@ class Decider:
         if own.answer and not self._is_free and (label := label_of(own.answer, problem.choices)):
             ((_, chosen),) = self._among_labels([problem], [completion])
             own = own._replace(confidence=chosen.confidence) if chosen.answer == label else own
-        return completion, own
+        return completion, self._if_familiar(problem, own)
+
+    def _if_familiar(self, problem: Problem, decision: Decision) -> Decision:
+        if not decision.answer or not decision.confidence:
+            return decision
+        return decision._replace(confidence=decision.confidence * self._familiarity.of(problem, decision.answer))
 
     def _round(self, problems: Sequence[Problem]) -> Iterator[tuple[int, Decision]]:
         if self._taught:
@@ -65,6 +72,13 @@ class Decider:
             yield from self._among_labels(problems, completions)
             return
         decisions = [self._marked(*pair) for pair in zip(problems, completions, strict=True)]
+        if self._sampler.is_constrained:  # Only a reply that was cut off lacks an answer, and it would be again.
+            cut = [one.origin for one, own in zip(problems, completions, strict=True) if not own.finished]
+            warn_of_skipped(
+                "No prediction for", [f"{origin}: its call is over sampling.max_new_tokens" for origin in cut]
+            )
+            yield from enumerate(decisions)
+            return
         unmarked = [index for index, decision in enumerate(decisions) if decision.answer is None]
         for place, answer in self._sampler.force([(problems[index], completions[index]) for index in unmarked]):
             decisions[unmarked[place]] = Decision(answer, 0.0)  # the model did not offer it
@@ -87,9 +101,13 @@ class Decider:
     def _marked(self, problem: Problem, completion: Completion) -> Decision:
         """With the probability of the tokens of its last marked answer."""
         judge, chat = self._sampler.judge, self._sampler.model.chat
+        if self._sampler.is_constrained and not completion.finished:  # The first of several calls is no answer.
+            return Decision(None, None)
         if (answer := judge.extract(problem, completion)) is None:
             whole = Decision(completion.text.strip(), exp(sum(completion.logprobs)))
             return whole if self._is_free else Decision(None, None)
+        if self._sampler.is_constrained:  # The whole reply is its answer.
+            return Decision(answer, exp(sum(completion.logprobs)))
         span = [span for span in judge.spans(problem, completion) if span.answer is not None][-1]
         start = max(span.start, completion.text.find(span.answer or "", span.start))
         first, last = (chat.token_at(completion.tokens, offset) for offset in (start, span.end - 1))

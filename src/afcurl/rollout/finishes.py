@@ -10,6 +10,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, Request, Tokens
 from afcurl.core.waits import waiting
 from afcurl.grading.judge import Judge
+from afcurl.grading.regions import closing_of_thought
 from afcurl.grading.thoughts import after_prompt, opens_thought
 from afcurl.rollout.label_tree import LabelTree
 from afcurl.rollout.model import LoadedModel
@@ -84,6 +85,9 @@ class Finisher:
     def taught(self, prompt: Tokens, answer: str, working: str = "") -> Tokens:
         """A whole reply that gives `answer`, after `working` or at once."""
         return self._closed(self._region.opening_after(self._chat.decode(prompt), working), answer)
+
+    def taught_in_words(self, prompt: Tokens, words: str) -> Tokens:
+        return (*self._chat.encode(closing_of_thought(self._chat.decode(prompt)) + words), self._chat.end_id)
 
     def taught_whole(self, prompt: Tokens, reply: str) -> Tokens:
         """Return the tokens of a reply that already holds its thought and its marked answer."""

@@ -29,7 +29,7 @@ _openings = count()
 def open_chat(settings: ModelSettings) -> Chat:
     """Reads no weights, so a caller can measure its prompts first."""
     prompt, trusted = settings.prompt, settings.runtime.trust_remote_code
-    return load_chat(
+    chat = load_chat(
         settings.model,
         system_prompt(prompt.system, settings.region),
         prompt.template_args,
@@ -37,6 +37,8 @@ def open_chat(settings: ModelSettings) -> Chat:
         prompt.date,
         prompt.template,
     )
+    chat.hides_tools = not prompt.tools
+    return chat
 
 
 @waiting("Loading the model")

@@ -20,6 +20,7 @@ from afcurl.grading.thoughts import opens_thought
 from afcurl.problems.calls import structured_gold
 from afcurl.rollout.endpoint import Endpoint, Failed, Refused
 from afcurl.rollout.sampler import Sampler
+from afcurl.tasks.kind import ANY_KIND, Kind
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,10 @@ class RemoteSampler(Sampler):
 
     _aborts: Sequence[str | None] = _ABORTS
 
-    def __init__(self, endpoint: Endpoint, judge: Judge, sampling: Sampling, template_args: dict[str, Any]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, judge: Judge, sampling: Sampling, template_args: dict[str, Any], kind: Kind = ANY_KIND
+    ) -> None:
+        self._kind = kind
         self._endpoint, self.judge, self.sampling, self._template_args = endpoint, judge, sampling, template_args
         self._continues, self._dialect, self._settling = True, 0, threading.Lock()
         self._has_closed_thoughts = self._lacks_counts = self._is_ollama = self._splits_thoughts = False
@@ -215,7 +219,8 @@ class RemoteSampler(Sampler):
         messages = [{"role": "system", "content": system}] if system else []
         messages.append({"role": "user", "content": problem.prompt})
         body: dict[str, Any] = {"model": self._endpoint.model, "messages": [*messages, *more]}
-        body |= {"tools": json.loads(problem.tools)} if problem.tools else {}
+        tools = self._kind.tools(problem) if self.judge.region.is_json else problem.tools
+        body |= {"tools": json.loads(tools)} if tools else {}
         return body | ({"chat_template_kwargs": self._template_args} if self._template_args else {})
 
 

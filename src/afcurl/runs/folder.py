@@ -283,8 +283,13 @@ class RunFolder:
 
     def better_step(self) -> int | None:
         """An earlier step that is shipped in place of the last, if there is one."""
-        best = self.best_step() if self.config().validation.ship_best else None
+        best = self.best_step() if self.config().validation.ship_best and not self.has_learned_dev else None
         return best if best in self.checkpoints.steps()[:-1] else None
+
+    @property
+    def has_learned_dev(self) -> bool:
+        """Its last steps were taught the dev rows too, so no validation can choose among them."""
+        return 0 < self.config().teach.dev_after < max(self.checkpoints.steps(), default=0) and bool(self.scores())
 
     def chosen(self, which: str | int) -> tuple[Path, int]:
         """The adapter and the step of "auto", "last", "best" or a step."""

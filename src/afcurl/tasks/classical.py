@@ -11,7 +11,9 @@ from afcurl.core.types import Problem
 _CLASSES_FOR_TREES = 100  # Boosting grows a tree for each class in each round.
 
 
-def classify(train: Sequence[Problem], targets: Sequence[Any], asked: Sequence[Problem]) -> dict[str, list[Any]]:
+def classify(
+    train: Sequence[Problem], targets: Sequence[Any], asked: Sequence[Problem], as_text: bool = False
+) -> dict[str, list[Any]]:
     """Return each model's predictions. A target is a label, or a 0 or a 1 for each label of a set.
 
     Rare labels weigh as much as common ones, as they do in teaching.
@@ -26,6 +28,8 @@ def classify(train: Sequence[Problem], targets: Sequence[Any], asked: Sequence[P
     is_table = train[0].cells and all(len(problem.cells) == len(train[0].cells) for problem in (*train, *asked))
     rows = [problem.cells if is_table else (problem.asked,) for problem in (*train, *asked)]
     types, columns = zip(*(_typed(column, len(train)) for column in zip(*rows, strict=True)), strict=True)
+    if as_text:
+        types, columns = ("text",), ([problem.asked for problem in (*train, *asked)],)
     features = ColumnTransformer(
         [(str(n), _encoder(type_), n if type_ == "text" else [n]) for n, type_ in enumerate(types)]
     )

@@ -10,6 +10,7 @@ from afcurl.core.config.schema import Columns, Grading, ReadingSettings
 from afcurl.core.errors import AfcurlError, BadRow, did_you_mean
 from afcurl.core.types import Problem, question_key
 from afcurl.core.waits import waiting
+from afcurl.problems.conversations import row_of
 from afcurl.problems.fields import without_gap
 from afcurl.problems.formats.readers import Source
 from afcurl.problems.formats.rows import fold_name, warn_of_skipped
@@ -77,7 +78,10 @@ def read_training(
         kind = fit_kind(golds) if all(map(_has_golds, files)) else NoGolds()
         if parent and not isinstance(kind, NoGolds):
             kind = parent.kind.of_golds.extended(golds, kind) or kind
-        task = Task(reader if reader.template else files[0].reader, _under_reward(kind, files, settings))
+        reader = reader if reader.template else files[0].reader
+        if any(file.reader.history == "all" for file in files) or (parent and parent.reader.history == "all"):
+            reader = replace(reader, history="all")
+        task = Task(reader, _under_reward(kind, files, settings))
     else:
         task = Task(reader, task.kind)
     datasets = [_dataset(str(source), file, task) for source, file in zip(sources, files, strict=True)]
@@ -97,7 +101,7 @@ def read_test(source: Source, settings: ReadingSettings, task: Task | None = Non
     if not _has_golds(file):
         kind: Kind = NoGolds()
     elif known is None or isinstance(known, NoGolds):
-        kind = fit_kind(golds)
+        kind = fit_kind(replace(golds, are_measured=True))
     else:
         kind = known.extended(golds, None) or known
     return _dataset(str(source), file, Task(file.reader, _under_reward(kind, [file], settings)))
@@ -175,5 +179,5 @@ def _dataset(name: str, file: Parsed, task: Task) -> Dataset:
 
 
 def _line_number(skipped: str) -> int:
-    place = skipped.partition(": ")[0].rpartition(" ")[2]
+    place = row_of(skipped.partition(": ")[0]).rpartition(" ")[2]
     return int(place) if place.isdecimal() else 0

@@ -1,8 +1,9 @@
 """What every kind of task provides. The defaults are those of a task that is judged by accuracy."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from random import Random
 from statistics import fmean
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -18,6 +19,7 @@ from afcurl.problems.fields import without_gap
 from afcurl.problems.layouts import Example
 
 Reading = Literal["correct", "lenient", "forced"]
+Variation = Callable[[Problem, Random], Problem]
 
 MOST_HELD_OUT = 0.2
 COMPARISON_DETAILS = ("balanced", "reward_change")  # fields of every comparison, which only some kinds fill
@@ -34,6 +36,7 @@ class Golds:
     is_declared: bool  # The column is a table's target, or is named as labels are.
     grading: Grading
     names: Sequence[str] = ()  # the user's words for the labels 0, 1, 2 and so on
+    are_measured: bool = False  # They are a test set's, so a model must be told nothing of their values.
 
     def sample(self) -> list[Example]:
         answered = [example for example in self.examples if without_gap(example.problem.answer)]
@@ -47,6 +50,22 @@ class Teaching(NamedTuple):
     rate: float
     validate_every: int  # in examples
     settings: Mapping[str, Any]
+    learns_dev: bool = False  # The rows are so few that the last steps teach the dev rows too.
+
+
+class Reply(NamedTuple):
+    """What a model is taught to write for a gold."""
+
+    text: str
+    is_marked: bool = True
+
+
+class Marks(NamedTuple):
+    """What stands around an answer, each as an expression in Lark."""
+
+    lead: str  # before any reply, such as the end of a thought that the template has opened
+    opening: str
+    closing: str
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,10 @@ class Kind:
         """
         return self if own is None or type(own) is type(self) else None
 
+    def knowing(self, problems: Sequence[Problem]) -> Self:
+        """Return the kind as it is for these training problems, among which are those of an earlier run."""
+        return self
+
     def read(self, example: Example) -> Problem:
         """Return the problem with its gold as it is taught and graded, or raise BadRow."""
         if not (answer := example.problem.answer):
@@ -118,8 +141,33 @@ class Kind:
         """The only answers that are allowed, if there is such a list."""
         return ()
 
+    @property
+    def identity(self) -> str:
+        """It differs between kinds under which a model would be asked or graded otherwise."""
+        return self.name
+
     def grader(self) -> Grader:
         return MathGrader()
+
+    def tools(self, problem: Problem) -> str:
+        """Return the tools that a server is sent with the problem."""
+        return problem.tools
+
+    def told(self, problem: Problem) -> Problem:
+        """Return the problem with what an untrained model must be told to have a chance."""
+        return problem
+
+    def grammar(self, problem: Problem, marks: Marks) -> str:
+        """Return the replies that are allowed, in llguidance's Lark. Empty allows any."""
+        return ""
+
+    def declined(self, answer: str) -> bool:
+        """Return whether the answer says that there is nothing to act on."""
+        return False
+
+    def topic(self, answer: str) -> str | None:
+        """Return what the questions with this answer have in common, if their words can show it."""
+        return None
 
     def prompt_defaults(self, system: str) -> dict[str, Any]:
         """Return the settings by which any model is asked, given the recipe's system prompt."""
@@ -129,6 +177,15 @@ class Kind:
         """Return the cell that `predict` writes for an answer."""
         return answer
 
+    @property
+    def has_own_systems(self) -> bool:
+        """Each row brings a system prompt, which a server must pass on."""
+        return False
+
+    def files(self, tools: str) -> Mapping[str, str]:
+        """Return the files that an export carries for a server, by name. `tools` are those that every row had."""
+        return {}
+
     def in_words(self) -> str:
         """Say what the answers are, for a person and for the model card."""
         return self.description
@@ -137,6 +194,13 @@ class Kind:
 
     def teaching(self, rows: int) -> Teaching | None:
         """Return how the golds are taught, or None if only working is worth teaching."""
+        return None
+
+    def reply(self, problem: Problem) -> Reply:
+        return Reply(problem.answer)
+
+    def variation(self, problems: Sequence[Problem]) -> Variation | None:
+        """Return a function that makes a new example from one of these problems."""
         return None
 
     def prefers_solutions(self, share: float) -> bool:
@@ -201,6 +265,11 @@ class Kind:
     def canonical(self, answer: str) -> object:
         return fold(answer)
 
+    def is_related(self, train: Sequence[Problem], asked: Sequence[Problem]) -> bool:
+        """Return whether a model that is fitted on `train` could get any of `asked` right."""
+        known = {self.topic(problem.answer) or problem.answer for problem in train}
+        return any((self.topic(problem.answer) or problem.answer) in known for problem in asked)
+
     def baselines(self, train: Sequence[Problem], asked: Sequence[Problem]) -> Mapping[str, Sequence[str]]:
         """Return the answers of cheaper models that are fitted on the same rows, by their names."""
         return {}
@@ -213,6 +282,9 @@ class Kind:
 
     def tables(self, details: Mapping[str, Any], subject: str) -> list[Table]:
         return []
+
+
+ANY_KIND = Kind()
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,9 @@ class Labels(Kind):
     def in_words(self) -> str:
         return f"one of: {', '.join(self.labels)}"
 
+    def topic(self, answer: str) -> str | None:
+        return None if self.may_be_sums else answer
+
     def canonical(self, answer: str) -> object:
         return label_of(answer, self.labels) or answer
 

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 from afcurl.core.config.schema import JudgeSettings
 from afcurl.grading.judge import Judge
 from afcurl.problems.reader import Reader
-from afcurl.tasks.calls import Calls
+from afcurl.tasks.calls.kind import Calls
+from afcurl.tasks.json_values import JsonValues
 from afcurl.tasks.kind import Golds, Kind
 from afcurl.tasks.label_set import LabelSet
 from afcurl.tasks.labels import Labels
@@ -19,7 +20,7 @@ from afcurl.tasks.reward import NoGolds, UserReward
 from afcurl.tasks.text import Text
 
 # The first that fits the golds is taken.
-KINDS: tuple[type[Kind], ...] = (Calls, LabelSet, Labels, Options, Text, Maths, NoGolds, UserReward)
+KINDS: tuple[type[Kind], ...] = (Calls, JsonValues, LabelSet, Labels, Options, Text, Maths, NoGolds, UserReward)
 
 
 @dataclass(frozen=True)

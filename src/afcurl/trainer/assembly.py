@@ -21,7 +21,7 @@ from afcurl.rollout.opening import open_chat, open_model
 from afcurl.runs.checkpoints import Checkpoint
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.initial import read_initial
-from afcurl.tasks.kind import MainScore
+from afcurl.tasks.kind import Kind, MainScore
 from afcurl.tasks.splits import Splits
 from afcurl.trainer.loggers.callbacks import Callback, Callbacks
 from afcurl.trainer.loggers.logger import Logger, Loggers
@@ -90,7 +90,7 @@ def run_steps(
             run.keep_initial(start.files)
     validated = group.from_leader([(own, asdict(score)) for own, score in run.scores().items()] if run else None)
     scores = {own: MainScore(**score) for own, score in validated}
-    in_use = LocalSampler(model, judge, config.sampling.in_use())
+    in_use = LocalSampler(model, judge, config.sampling.in_use(), kind=kind)
 
     with (
         closing(make_logger(config, run, step, progress, callbacks)) as logger,
@@ -109,9 +109,11 @@ def run_steps(
 
 def make_stages(setup: Setup, sampler: LocalSampler, splits: Splits, group: Group, rewards: Rewards) -> list[Stage]:
     config, taught = setup.config, setup.config.taught_steps
-    lessons = _teachable(splits.lessons, sampler, config) if config.teach.shows_solutions else splits.train
+    kind, dev = setup.task.kind, splits.dev if config.teach.dev_after and config.teach.shows_golds else []
+    dev = [problem for problem in dev if sampler.model.chat.longest_prompt([problem]) <= config.prompt.max_tokens]
+    lessons = _teachable(splits.lessons, sampler, config, kind) if config.teach.shows_solutions else splits.train
     return [
-        TeachStage(range(1, taught + 1), sampler, lessons, config, setup.task.kind, setup.decay_steps, group),
+        TeachStage(range(1, taught + 1), sampler, lessons, config, kind, setup.decay_steps, group, dev),
         RewardStage(range(taught + 1, config.steps + 1), sampler, splits.train, config, group, rewards),
     ]
 
@@ -152,12 +154,12 @@ def _begin(run: RunFolder, setup: Setup, splits: Splits, plan: Plan) -> None:
     keep_answers_on_dev(run, setup.task.kind, splits.dev)
 
 
-def _teachable(lessons: Sequence[Problem], sampler: LocalSampler, config: Config) -> Sequence[Problem]:
+def _teachable(lessons: Sequence[Problem], sampler: LocalSampler, config: Config, kind: Kind) -> Sequence[Problem]:
     """A solution that is cut off would teach the model not to finish."""
 
     def fits(lesson: Problem) -> bool:
         prompt = sampler.model.chat.prompt(lesson.prompt, lesson.system, lesson.tools)
-        reply = taught_tokens(sampler.finisher, prompt, lesson, config.teach)
+        reply = taught_tokens(sampler.finisher, prompt, lesson, config.teach, kind)
         room = sampler.model.room(len(prompt), config.sampling.max_new_tokens)
         return len(prompt) <= config.prompt.max_tokens and len(reply) <= room
 

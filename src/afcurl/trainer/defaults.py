@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _ONLY_FOR_REWARDS = ("focus.", "baseline.", "curriculum.", "guide.", "reward.")
 _ENOUGH_FOR_FORMAT = 20  # solutions
+_BEFORE_DEV = 2 / 3  # of the steps
 
 
 def with_stages(config: Config, sets: Sequence[Dataset], fixed: Collection[str], rows: int) -> tuple[Config, int]:
@@ -82,6 +83,8 @@ def _for_golds(config: Config, teaching: Teaching, fixed: Collection[str]) -> tu
     defaults |= {"steps": steps, "optimizer.lr": teaching.rate}
     if "steps" not in fixed:
         defaults["validation.patience"] = 3
+    if teaching.learns_dev and "steps" not in fixed and not config.dev and config.validation.every:
+        defaults["teach.dev_after"] = ceil(_BEFORE_DEV * steps)
     if (idle := sorted(key for key in fixed if key.startswith(_ONLY_FOR_REWARDS))) and "teach.enabled" not in fixed:
         log.warning("%s has no effect, as every step teaches. To reward instead, set teach.enabled=false.", idle[0])
     return with_defaults(config, defaults, fixed), steps

@@ -78,7 +78,8 @@ class Trainer:
         """Validate the untrained model, or take its attempts from the survey or from a run beside this one."""
         digest = base_digest(self.config, self.dev, self.kind) if run else None
         saved = self.group.from_leader(self._saved_base(run, digest) if run and digest else None)
-        self._add_validation(0, [Attempt(**fields) for fields in saved] if saved else self._attempts(0), digest)
+        attempts = [Attempt(**fields) for fields in saved] if saved else self._attempts(0, self.sampler.untrained())
+        self._add_validation(0, attempts, digest)
 
     def _saved_base(self, run: RunFolder, digest: str) -> list[dict[str, Any]] | None:
         if run.is_surveyed and len(surveyed := surveyed_attempts(run, digest, {}).in_order()) == len(self.dev):
@@ -88,12 +89,12 @@ class Trainer:
         return saved
 
     def validate(self, step: int) -> None:
-        self._add_validation(step, self._attempts(step))
+        self._add_validation(step, self._attempts(step, self.sampler))
 
-    def _attempts(self, step: int) -> list[Attempt]:
+    def _attempts(self, step: int, sampler: LocalSampler) -> list[Attempt]:
         work = Assignment(f"Validating step {step}", self.dev, self.config.seed)
         with self.updater.as_shipped():
-            attempts = attempts_in_order(self.sampler, work, self.progress, self.group)
+            attempts = attempts_in_order(sampler, work, self.progress, self.group)
         if not self.rewards:
             return attempts
         # One process scores them, so that all agree even if a function draws at random.
@@ -112,6 +113,6 @@ class Trainer:
 
     def _stop_at(self, step: int) -> None:
         """Validated, or an earlier step would be shipped however much better this one is."""
-        if self.dev and step not in self.scores:
+        if self.dev and step not in self.scores and not 0 < self.config.teach.dev_after < step:
             self.validate(step)
         log.info("A callback stopped the run after step %d. The same call resumes it.", step)

@@ -59,6 +59,9 @@ def new_setup(recipe: Recipe, given: Given, workplace: Workplace | None = None) 
     config, fixed, parent = with_initial(recipe.config, recipe.fixed)
     sets = _read(config, given, parent=parent.task if parent and parent.has_same_target else None)
     _refuse_leaks(sets[0], config.columns.target)
+    if parent and isinstance(sets[0].task.kind, type(parent.task.kind)):
+        known = [*(problem for dataset in sets for problem in dataset.problems), *parent.train, *parent.dev]
+        sets = [replace(one, task=replace(one.task, kind=one.task.kind.knowing(known))) for one in sets]
     kind = sets[0].task.kind
     if parent:
         _refuse_coarse_template(sets[0], parent, config.init)
@@ -136,7 +139,7 @@ def _can_replay(config: Config, task: Task, parent: Parent) -> bool:
     if (
         is_asked_alike
         and parent.has_same_target
-        and task.kind.name == parent.task.kind.name
+        and isinstance(task.kind, type(parent.task.kind))
         and not config.reward.function
     ):
         return True

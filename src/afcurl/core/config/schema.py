@@ -41,6 +41,7 @@ class Sampling(Section):
     )
     max_new_tokens: Positive = _setting(512, "The longest completion.")
     greedy: bool = _setting(False, "Validate, measure, ask and export at temperature 0. Rewards and --k still sample.")
+    constrained: bool = _setting(False, "Outside training, let the model write only calls that the functions allow.")
 
     def in_use(self, k: int = 1) -> Self:
         """Outside training, for `k` completions of each problem."""
@@ -57,6 +58,8 @@ class Teach(Section):
     warmup_steps: Count = _setting(10, "Steps over which that rate is reached. It then falls to a tenth.")
     balanced: bool = _setting(True, "Teach every label equally often, unless it has very few rows.")
     thoughts: bool = _setting(False, "Teach each solution whole, with its thought, as in distilling a model.")
+    swap: bool = _setting(False, "In calls, swap each value that is copied from the request for another row's.")
+    dev_after: Count = _setting(0, "After this step, validation ends and the dev rows are taught too. 0 is never.")
 
     @property
     def shows_solutions(self) -> bool:
@@ -176,6 +179,7 @@ class Prompt(Section):
         "The instruction before every question. {marker} stands for the format of a marked answer.",
     )
     max_tokens: Count = _setting(384, "Training leaves out longer prompts. 0 fits it to the data, up to 4,096.")
+    tools: bool = _setting(True, "Show the model a row's tools. One that has learned them all is faster without.")
     template: str = _setting("", "A chat template in Jinja, in place of the model's own.")
     template_args: dict[str, bool | int | float | str] = _setting(
         {}, "Arguments of the chat template, each set as prompt.template_args.NAME, such as enable_thinking."
@@ -401,6 +405,8 @@ class Config(Section):
 
     def validates_at(self, step: int) -> bool:
         """Also where a stage ends, so that what each added can be seen."""
+        if 0 < self.teach.dev_after <= step:
+            return step == self.teach.dev_after
         return step == self.taught_steps or self.is_due(step, self.validation.every)
 
     def in_use(self, k: int = 1) -> Self:
