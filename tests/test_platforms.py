@@ -113,6 +113,19 @@ def test_the_number_type_suits_the_card_that_is_named_and_the_model(monkeypatch,
     assert hardware.choose_dtype("auto", torch.device("cuda", card), model_type) == dtype
 
 
+@pytest.mark.parametrize(
+    ("has_amx", "settings", "dtype"),
+    [(False, {}, torch.float32), (True, {}, torch.bfloat16), (False, {"runtime.kernels": False}, torch.bfloat16)],
+)
+def test_a_cpu_with_bf16_takes_integers_for_a_small_model_unless_it_has_amx(monkeypatch, has_amx, settings, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("afcurl.rollout.opening.cpu_has", lambda name: has_amx)
+    folder = tiny.save(Path("model").resolve(), tiny.model().bfloat16())
+    config = load_config("default", {"model": folder, **settings}).for_model
+    policy = open_model(config, open_chat(config), sequences=1, prompt_tokens=8).policy
+    assert (policy.dtype, policy.has_int16) == (dtype, dtype == torch.float32)
+
+
 @pytest.mark.parametrize(("held_gb", "emptied"), [(3, 0), (6, 1)])
 def test_mps_gives_its_cache_back_when_that_has_grown_large(monkeypatch, held_gb, emptied):
     calls, mps = [], torch.device("mps")

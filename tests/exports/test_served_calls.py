@@ -90,7 +90,7 @@ def test_a_client_gets_the_calls_of_predict(trained, name):
                 reply = client.chat.completions.create(model="mine", messages=[*system, *messages], tools=TOOLS)
                 assert as_gold(reply.choices[0].message) == gold
         rows = [{"messages": [*messages, reply_to(gold)]} for messages, gold in cases]
-        (measured,) = afcurl.evaluate(f"{server.url}/v1#mine", rows, recipe="run/config.toml", out=name)
+        (measured,) = afcurl.evaluate(f"{server.url}/v1#mine", rows, recipe="run/config.toml", out=f"of-{name}")
         assert measured["accuracy"] == 1
 
 

@@ -20,6 +20,7 @@ from afcurl.engine.engine import Engine
 from afcurl.engine.fallback import GenerateDecoder
 from afcurl.engine.runner import Runner
 from afcurl.evals.accepting import threshold_for
+from afcurl.evals.using import open_decider
 from afcurl.grading.calls import calls_of
 from afcurl.policy.chat import Chat
 from afcurl.policy.model import Backend
@@ -189,13 +190,13 @@ def test_a_small_file_teaches_its_dev_rows_last_and_says_so(small_run, cli):
 
 def test_accepting_is_fitted_on_a_step_that_never_saw_dev(small_run, monkeypatch, cli):
     run, rows = small_run
-    folder, opened, real = RunFolder(run.out), [], afcurl.api.predict.open_decider
+    folder, opened, real = RunFolder(run.out), [], open_decider
     monkeypatch.setattr("afcurl.api.predict.open_decider", lambda *given: opened.append(given[2]) or real(*given))
     monkeypatch.setattr("afcurl.api.predict.threshold_for", lambda share, answers: 0)
     predicted = afcurl.predict(run, rows, accept=0.5, out="p.csv")
     assert opened == [folder.adapter_at("best")[0], folder.adapter_at("last")[0]] and opened[0] != opened[1]
     assert [row["accepted"] for row in predicted] == [row["prediction"] not in (NONE, None) for row in predicted]
-    assert "question,answer,prediction,confidence,accepted" in Path("p.csv").read_text()
+    assert '"prediction","confidence","accepted"' in Path("p.csv").read_text()
     assert "accepted" not in afcurl.predict(run, rows[:1], out="p.csv")[0]
     assert "a share above 0" in cli("predict", "run", "run/data/data.jsonl", "--accept", "95", code=1).stderr
 

@@ -8,13 +8,14 @@ from chats import NONE, call, calls, result, rows_of, says, tool, user
 
 import afcurl
 from afcurl import Problem
+from afcurl.api.given import as_source
 from afcurl.core.attempts import Attempt
 from afcurl.core.config import load_config
 from afcurl.core.types import Completion
 from afcurl.grading.calls import NO_CALL, NO_CALL_IN_WORDS, calls_of
 from afcurl.tasks.calls.kind import Calls
 from afcurl.tasks.calls.swapping import Swapper
-from afcurl.tasks.dataset import read_test
+from afcurl.tasks.dataset import read_test, read_training
 from afcurl.tasks.familiarity import Familiarity
 from afcurl.tasks.task import judge_for, kind_from_record
 
@@ -33,7 +34,8 @@ DIM = call("dim", room="hall", level=3)
 
 
 def read(rows):
-    return afcurl.data(rows_of(rows))
+    (data,) = read_training([as_source("data", rows_of(rows))], load_config("default", {}).for_reading)
+    return data
 
 
 def test_a_schema_is_inferred_from_the_golds():
@@ -68,7 +70,7 @@ def test_a_rare_argument_is_not_held_to_the_request_by_chance():
 
 def test_a_test_set_tells_a_model_no_value():
     settings = load_config("default", {}).for_reading
-    source = afcurl.api.given.as_source("data", rows_of(LIGHT))
+    source = as_source("data", rows_of(LIGHT))
     alone, trained = read_test(source, settings).task.kind, read(PLAY).task
     assert not alone.copied and "enum" not in json.dumps(alone.functions)
     assert read_test(source, settings, trained).task.kind == trained.kind

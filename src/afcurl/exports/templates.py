@@ -42,8 +42,10 @@ def portable_template(chat: Chat, calling: Calling | None) -> str:
         bos = "{{ bos_token }}" if chat.starts_with_bos else ""
         return folding + bos + _WITHOUT_TURNS
     template = str(tokenizer.get_chat_template())
-    dates = (f"{{% set {name} = left_undefined %}}" for name in _SERVER_DATES if name in template)
-    return "".join([*dates, *arguments, folding, template])
+    # If llama-server finds a switch for thinking, it takes a reply that never closes a thought for all thought.
+    names = (*_SERVER_DATES, "enable_thinking") if calling else _SERVER_DATES
+    undefined = (f"{{% set {name} = left_undefined %}}" for name in names if name in template)
+    return "".join([*undefined, *arguments, folding, template])
 
 
 def modelfile(file_name: str, chat: Chat, template: str, sampling: Sampling, calling: Calling | None) -> str:
@@ -53,9 +55,8 @@ def modelfile(file_name: str, chat: Chat, template: str, sampling: Sampling, cal
     parameters = {
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
-        "top_k": 0
-        if sampling.temperature
-        else 1,  # Its OpenAI interface puts in a temperature of 1 unless it gets one.
+        # Ollama's OpenAI interface puts in a temperature of 1 unless it gets one.
+        "top_k": 0 if sampling.temperature else 1,
         "min_p": 0,
         "repeat_penalty": 1,
         "num_predict": sampling.max_new_tokens,

@@ -10,7 +10,7 @@ from typing import Any
 from afcurl.core.types import Completion, Problem
 from afcurl.grading.boxes import Span
 from afcurl.grading.structured import JsonGrader, parsed
-from afcurl.grading.thoughts import blank_thoughts
+from afcurl.grading.thoughts import blank_thoughts, reply_of
 
 Call = dict[str, Any]
 
@@ -60,13 +60,13 @@ class CallGrader(JsonGrader):
 
     def answers(self, spans: list[Span], completion: Completion) -> list[Span]:
         text = blank_thoughts(completion)
-        if calls := _in_named_tags(text) or _in_python(text):
+        if calls := _in_named_tags(text) or _in_python(reply_of(completion)):
             return [Span(len(text) - len(text.lstrip()), len(text), as_answer(calls))]
         if spans:
             return [span._replace(answer=span.answer and _as_calls(span.answer)) for span in spans]
-        words = text.strip()
+        words = reply_of(completion)
         is_none = completion.finished and words and (self._declines or words == NO_CALL_IN_WORDS)
-        return [Span(text.index(words), len(text), NO_CALL)] if is_none else []
+        return [Span(max(0, text.find(words)), len(text), NO_CALL)] if is_none else []
 
     def read_unmarked(self, text: str, problem: Problem) -> str | None:
         found = super().read_unmarked(text, problem)

@@ -60,8 +60,12 @@ def split_thought(text: str) -> tuple[str, str]:
     """Return what a text thinks and what it then replies, both without tags."""
     completion = Completion(text)
     thoughts = [text[thought.start : thought.stop].strip() for thought in find_thoughts(completion)]
-    reply = _BLANKED.sub("", blank_thoughts(completion))
-    return "\n\n".join(filter(None, thoughts)), reply.strip()
+    return "\n\n".join(filter(None, thoughts)), reply_of(completion)
+
+
+def reply_of(completion: Completion) -> str:
+    """Return the text without its thoughts and their tags."""
+    return _BLANKED.sub("", blank_thoughts(completion)).strip()
 
 
 def join_thought(thought: str, reply: str) -> str:

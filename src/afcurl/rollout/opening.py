@@ -13,7 +13,8 @@ from afcurl.core.waits import waiting
 from afcurl.grading.judge import system_prompt
 from afcurl.policy.adapter import Adapter, layers_in
 from afcurl.policy.chat import Chat
-from afcurl.policy.hardware import choose_device, choose_dtype
+from afcurl.policy.hardware import choose_device, choose_dtype, cpu_has
+from afcurl.policy.kernels.panels import are_fastest
 from afcurl.policy.loading import load_chat, load_model, load_outline, model_type
 from afcurl.policy.memory import keep_freed, release_freed
 from afcurl.policy.model import Backend, Policy, context_of
@@ -22,6 +23,7 @@ from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan
 
 log = logging.getLogger(__name__)
 
+_MOST_IN_INTEGERS = 10**9  # A larger model stays in bf16 where it can, as training then needs half the memory.
 _openings = count()
 
 
@@ -57,6 +59,8 @@ def open_model(
     runtime, lora = settings.runtime, settings.lora
     device = choose_device(runtime.device)
     dtype = choose_dtype(runtime.dtype, device, model_type(settings.model, runtime.trust_remote_code))
+    if device.type == "cpu" and dtype == torch.bfloat16 and _is_faster_in_integers(settings):
+        dtype = torch.float32
     int8 = runtime.quantize == "int8"
     if next(_openings):  # An earlier model may still hold memory.
         release_freed(device)
@@ -83,6 +87,15 @@ def open_model(
     keep_freed()
     policy = Policy(base, chat, layers, Backend.COMPILED if runtime.kernels else Backend.TILED)
     return LoadedModel(policy, plan, work)
+
+
+def _is_faster_in_integers(settings: ModelSettings) -> bool:
+    """Without AMX, bf16 multiplies no faster than our integers, which also fuse the work around each product."""
+    runtime = settings.runtime
+    if runtime.dtype != "auto" or runtime.quantize != "none" or not runtime.kernels or cpu_has("amx_bf16"):
+        return False
+    outline = load_outline(settings.model, runtime.trust_remote_code)
+    return outline.dtype == torch.bfloat16 and outline.num_parameters() <= _MOST_IN_INTEGERS and are_fastest()
 
 
 def _plan(settings: ModelSettings, work: Work, stored: Plan | None, device: torch.device, dtype: torch.dtype) -> Plan:
