@@ -9,13 +9,16 @@ from types import SimpleNamespace
 
 import folders
 import pytest
+import tiny
 import torch
 import torch.distributed
 from places import ROOT
 
 from afcurl.core import distributed, files
+from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.policy import activations, hardware, memory
+from afcurl.rollout.opening import open_chat, open_model
 
 
 def test_pipes_carry_utf8_whatever_the_code_page():

@@ -198,7 +198,7 @@ def test_accepting_is_fitted_on_a_step_that_never_saw_dev(small_run, monkeypatch
     assert [row["accepted"] for row in predicted] == [row["prediction"] not in (NONE, None) for row in predicted]
     assert '"prediction","confidence","accepted"' in Path("p.csv").read_text()
     assert "accepted" not in afcurl.predict(run, rows[:1], out="p.csv")[0]
-    assert "a share above 0" in cli("predict", "run", "run/data/data.jsonl", "--accept", "95", code=1).stderr
+    assert "a share above 0" in cli("predict", "run", "run/data/data.jsonl", "--accept", "95", code=2).stderr
 
 
 @pytest.mark.parametrize(("share", "threshold"), [(1, 0.9), (0.75, 0.5), (0.6, 0.2), (0.5, 0.1)])

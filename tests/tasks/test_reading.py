@@ -76,7 +76,7 @@ def test_row_names_may_be_words_and_a_hashtag_is_no_error():
 )
 def test_a_call_is_found_however_it_is_written(name):
     dataset = read(name)
-    assert dataset.kind == "json" and answers(dataset)[:4] == KILN and not dataset.skipped
+    assert dataset.kind == "calls" and answers(dataset)[:4] == KILN and not dataset.skipped
     assert ("set_kiln" in dataset.problems[0].tools) == (name in ("call-turn.json", "function-call-field.jsonl"))
 
 
@@ -86,7 +86,7 @@ def test_a_call_in_a_code_block_is_that_call():
 
 def test_a_reply_in_words_among_calls_means_that_no_call_is_due():
     dataset = read("calls-and-words.jsonl")
-    assert dataset.kind == "json" and set(answers(dataset)) == {*KILN, NO_CALL} and not dataset.skipped
+    assert dataset.kind == "calls" and set(answers(dataset)) == {*KILN, NO_CALL} and not dataset.skipped
 
 
 @pytest.mark.parametrize("name", ["thought-in-gold.jsonl", "reasoning-field.jsonl"])

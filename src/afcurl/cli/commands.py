@@ -276,7 +276,9 @@ def predict(
     accept: Annotated[
         float | None,
         typer.Option(
-            metavar="P", help="Add the column accepted, from the confidence at which dev has this share right."
+            metavar="P",
+            help="Add the column accepted, from the confidence at which dev has this share right.",
+            show_default="none",
         ),
     ] = None,
     checkpoint: Checkpoint = "auto",
