@@ -2,8 +2,11 @@
 
     python benchmarks/decisions.py demo --seeds 1 2 3
     python benchmarks/decisions.py occupancy ai4i banking77 --data FOLDER
+    python benchmarks/decisions.py banking77 --max-mb 35
+    python benchmarks/decisions.py banking77 --each 10 --seeds 1 2 3
 
-docs/results.md says where the files come from. A line of JSON is printed for each run.
+docs/results.md says where the files come from. A line of JSON is printed for each run. With `--max-mb`, it has
+the figures of the GGUF file too, as llama-server serves that. `--each` draws so many training rows of each label.
 """
 
 import argparse
@@ -12,10 +15,13 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from random import Random
 from statistics import fmean
 from time import perf_counter
+
+from serving import served
 
 import afcurl
 from afcurl.progress import Progress
@@ -57,14 +63,42 @@ def table(name, folder, out):
     return folder / "banking77/train.csv", folder / "banking77/test.csv", "category", []
 
 
+def drawn(source, target, each, seed, out):
+    with source.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    by_label = defaultdict(list)
+    for row in Random(seed).sample(rows, len(rows)):
+        by_label[row[target]].append(row)
+    with out.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(row for own in by_label.values() for row in own[:each])
+    return out
+
+
+def measure_file(run, test):
+    """The server is asked one row at a time, so that the time is a row's latency."""
+    if not (file := run.with_suffix(".gguf")).exists():
+        afcurl.export(run, out=file)
+    with served(file) as address:
+        options = {"recipe": run / "config.toml", "out": f"{run}-served", "settings": {"runtime.requests": 1}}
+        (result,) = afcurl.evaluate(address, test, **options, progress=(clock := Clock()))
+    size = {"MB": file.stat().st_size / 1e6, "milliseconds a row": 1000 * clock.seconds / result["problems"]}
+    return size | {key: result[key] for key in SHOWN}
+
+
 def measure(name, seed, args):
-    run, target, limit = args.out / f"{name}-{seed}", None, None
+    cut = {"--max-mb": args.max_mb, "--layers": args.layers}
+    given = "".join(f"{option[1:]}-{value}" for option, value in (cut | {"--each": args.each}).items() if value)
+    run, target, limit = args.out / f"{name}{given}-{seed}", None, None
     if name in BUILT_IN:
         (recipe, test), limit = BUILT_IN[name], BUILT_IN_PROBLEMS
         options = [recipe, f"--data={test}"]
     else:
         train, test, target, more = table(name, args.data, args.out)
+        train = drawn(train, target, args.each, seed, run.with_suffix(".csv")) if args.each else train
         options = [f"--data={train}", f"--target={target}", *more]
+    options += [f"{option}={value}" for option, value in cut.items() if value]
     started, before = perf_counter(), os.times()
     command = [sys.executable, "-m", "afcurl", "train", *options, f"--model={MODEL}", f"--seed={seed}", f"--out={run}"]
     subprocess.run(command, check=True, stdout=sys.stderr)
@@ -72,7 +106,9 @@ def measure(name, seed, args):
     figures["processor minutes"] = round((sum(os.times()[2:4]) - sum(before[2:4])) / 60, 1)
     (result,) = afcurl.evaluate(run, test, limit=limit, base=False)
     figures |= {key: result[key] for key in SHOWN} | {"classical": result["classical"]["models"]}
-    if target:
+    if args.max_mb:
+        figures["file"] = measure_file(run, test)
+    elif target:
         rows = afcurl.predict(run, test, out=run / "predictions.csv", progress=(clock := Clock()))
         figures["predict"] = {
             "accuracy": fmean(row["prediction"] == row[target] for row in rows),
@@ -86,6 +122,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="+", choices=[*BUILT_IN, "occupancy", "ai4i", "banking77"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[42])
+    parser.add_argument("--max-mb", type=int)
+    parser.add_argument("--layers", type=int)
+    parser.add_argument("--each", type=int)
     parser.add_argument("--data", type=Path, default=Path("data"), help="holds a folder for each real data set")
     parser.add_argument("--out", type=Path, default=Path("runs/decisions"))
     args = parser.parse_args()

@@ -13,6 +13,7 @@ import httpx2
 def served(file):
     port = free_port()
     command = ["llama-server", "-m", file, "--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-np", "4"]
+    command += ["-t", threads] if (threads := os.environ.get("OMP_NUM_THREADS")) else []
     with running(command, f"http://127.0.0.1:{port}/health", file.with_suffix(".log")):
         yield f"http://127.0.0.1:{port}/v1"
 

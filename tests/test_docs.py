@@ -59,7 +59,9 @@ def test_the_reference_gives_every_file_of_a_run(model_folder, server, offline_w
         rows[names(path)[0].split("/")[0]] += holds
     budgeted = {"teach.enabled": False, "budget.room": 24, "validation.problems": 1}
     afcurl.train(model=model_folder, data="arithmetic", budget=24, steps=1, out="short", settings=budgeted)
-    assert {path.name for run in ("run", "short") for path in Path(run).iterdir()} == set(rows)
+    labels = [{"question": f"Q{n}", "answer": ["hot", "cold"][n % 2]} for n in range(20)]
+    afcurl.ask(afcurl.train(model=model_folder, data=labels, steps=1, out="labels"), "Q")
+    assert {path.name for run in ("run", "short", "labels") for path in Path(run).iterdir()} == set(rows)
     for folder, pattern in (("checkpoints", "*/*"), ("eval", "*")):
         found = {path.name for path in Path("run", folder).glob(pattern)}
         assert found == {name.rstrip("/") for name in names(rows[folder])}

@@ -12,6 +12,7 @@ import tiny
 import torch
 import transformers
 from chats import NONE, call, calls, result, says, tool, user
+from llguidance import LLMatcher
 from shipping import in_ollama, needs_llama_cpp, needs_ollama, served
 
 import afcurl
@@ -99,6 +100,7 @@ def test_the_files_beside_an_export_describe_its_calls(trained):
     assert [one["function"]["name"] for one in tools] == ["dim", "stop"]
     validator = jsonschema.Draft202012Validator(schema)
     wrong = [call("dim", level="3"), call("dim", colour="red"), call("fly")]
+    assert not LLMatcher.validate_grammar(grammar := (trained[0] / "m.grammar.lark").read_text()) and "dim" in grammar
     assert [*map(validator.is_valid, [DIM, STOP, *wrong])] == [True, True, False, False, False]
 
 

@@ -66,6 +66,8 @@ def compact(*made):
         (compact(call("dim", level=1, room='"big" café\\bar,\nplease 🙂', mode=2)), True),
         (compact(call("tag", names=["Dim", "the"], at={"x": True}, note="afé"), call("stop")), True),
         (compact(call("tag", note=None)), True),
+        (compact(call("dim", mode=2, room="the", level=1)), True),
+        (compact(call("dim")), False),
         (compact(call("fly")), False),
         (compact(call("dim", room="the")), False),
         (compact(call("dim", level=6)), False),

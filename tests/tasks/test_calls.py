@@ -92,11 +92,12 @@ def test_a_gold_that_its_tools_forbid_is_reported(gold, reason):
     assert len(data.problems) == 9 and reason in data.skipped[0]
 
 
-def test_what_is_taught_is_compact_and_in_the_order_of_its_schema():
+def test_what_is_taught_is_compact_and_in_the_order_of_the_request():
     kind = read(PLAY).task.kind
-    assert kind.reply(Problem("?", json.dumps(PLAY[0][1]))).text == (
-        '{"name":"play","arguments":{"song":"blue moon","room":"hall"}}'
-    )
+    song, room = '"song":"blue moon"', '"room":"hall"'
+    for request, first, last in ((PLAY[0][0], song, room), ("Hall: Blue Moon", room, song), ("hall", room, song)):
+        text = kind.reply(Problem(request, json.dumps(PLAY[0][1]))).text
+        assert text == f'{{"name":"play","arguments":{{{first},{last}}}}}'
     tools = json.dumps([tool("f", ["b"], a={}, b={"properties": {"x": {}, "y": {}}})])
     assert kind.reply(Problem("?", json.dumps([call("f", a=1, b={"y": 1, "x": 2})] * 2), tools=tools)).text == ",".join(
         ['{"name":"f","arguments":{"b":{"x":2,"y":1},"a":1}}'] * 2

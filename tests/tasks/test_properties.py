@@ -15,9 +15,9 @@ import pyarrow.parquet
 import pytest
 import tiny
 import transformers
+from chats import call
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from chats import call
 from places import ROOT
 from setups import setup_of
 
@@ -48,7 +48,10 @@ ROWS = {
     "labels": (lambda r, n: readings(r, n) | {"State": "ab"[n % 2]}, {"columns.target": "State"}),
     "label set": (lambda r, n: {"text": sentence(r, n), "labels": ["a;b", "a", "b", ""][n % 4]}, {}),
     "json": (lambda r, n: {"question": sentence(r, n), "system": "Be quick.", "answer": json.dumps({"n": n})}, {}),
-    "calls": (lambda r, n: {"question": sentence(r, n), "function_call": json.dumps(call("f", n=n))}, {"teach.swap": False}),
+    "calls": (
+        lambda r, n: {"question": sentence(r, n), "function_call": json.dumps(call("f", n=n))},
+        {"teach.swap": False},
+    ),
     "options": (lambda r, n: {"question": sentence(r, n), **options(r, n), "answer": "AB"[n % 3 % 2]}, {}),
     "text": (lambda r, n: {"context": sentence(r, n), "question": "Which?", "answer": f"part X-{n}"}, {}),
     "maths": (lambda r, n: {"question": sentence(r, n), "a": 1, "b": 2, "c": 3, "answer": 100 + n}, {}),

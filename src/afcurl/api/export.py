@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +14,10 @@ from safetensors import SafetensorError
 from afcurl.api.calling import verb
 from afcurl.core.config import Config, override
 from afcurl.core.config.loading import flatten
+from afcurl.core.config.schema import Size
 from afcurl.core.errors import AfcurlError, did_you_mean
 from afcurl.core.files import write_whole
-from afcurl.core.types import ADAPTER_CONFIG, CHAT_TEMPLATE, joined
+from afcurl.core.types import ADAPTER_CONFIG, joined
 from afcurl.exports.call_templates import calling_of
 from afcurl.exports.card import model_card
 from afcurl.exports.hub import Repository
@@ -27,13 +29,14 @@ from afcurl.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-_PRECISIONS = {"adapter": ("float32",), "merged": ("float32", "bfloat16", "float16"), "gguf": ("f16", "q8_0")}
+_PRECISIONS = {"adapter": ("float32",), "merged": ("float32", "bfloat16", "float16"), "gguf": ("f16", "q8_0", "q4_0")}
 _SPELLINGS = {
     "float32": ("f32", "fp32"),
     "bfloat16": ("bf16",),
     "float16": ("f16", "fp16"),
     "f16": ("float16", "fp16"),
     "q8_0": ("q8",),
+    "q4_0": ("q4",),
 }
 _SETTINGS = ("model", "runtime.trust_remote_code", "runtime.allow_changed_weights")
 
@@ -42,12 +45,13 @@ _SETTINGS = ("model", "runtime.trust_remote_code", "runtime.allow_changed_weight
 def export(
     run: str | PathLike[str],
     *,
-    format: str = ...,
+    format: str | None = ...,
     out: str | PathLike[str],
     push: str | None = ...,
     public: bool = ...,
     checkpoint: str | int = ...,
     precision: str | None = ...,
+    check: bool = ...,
     settings: Mapping[str, Any] | None = ...,
 ) -> Path: ...
 
@@ -56,12 +60,13 @@ def export(
 def export(
     run: str | PathLike[str],
     *,
-    format: str = ...,
+    format: str | None = ...,
     out: str | PathLike[str] | None = ...,
     push: str | None = ...,
     public: bool = ...,
     checkpoint: str | int = ...,
     precision: str | None = ...,
+    check: bool = ...,
     settings: Mapping[str, Any] | None = ...,
 ) -> Path | str: ...
 
@@ -70,35 +75,40 @@ def export(
 def export(
     run: str | PathLike[str],
     *,
-    format: str = "adapter",
+    format: str | None = None,
     out: str | PathLike[str] | None = None,
     push: str | None = None,
     public: bool = False,
     checkpoint: str | int = "auto",
     precision: str | None = None,
+    check: bool = True,
     settings: Mapping[str, Any] | None = None,
 ) -> Path | str:
     """Write the run as an "adapter", a "merged" model or a "gguf" file. Returns that folder or file.
 
+    The format is an adapter unless it is given. A run with `max_mb` gives GGUF, and another that was cut down, merged.
     `push` puts it in that repository of the Hugging Face Hub, which is private unless `public`. Without `out`, nothing
     stays here, and the repository's address is returned.
-    `precision` is f16 or q8_0 for GGUF, and float32, bfloat16 or float16 for a merged model.
+    `precision` is f16, q8_0 or q4_0 for GGUF, and float32, bfloat16 or float16 for a merged model.
+    With `check`, a GGUF file is run on dev rows, and is not written if it does clearly worse than the run.
     `settings` may name a base `model` that has moved, or set runtime.trust_remote_code or allow_changed_weights.
     """
+    folder = RunFolder.named(run)
+    size = folder.config().size
+    kind = _format(format, size)
+    if size.max_mb and kind == "gguf" and out is None and not push:
+        out = f"{folder.path.resolve().name}.gguf"
     if not push and (out is None or public):
         raise AfcurlError("--public needs --push." if public else "Say where it goes: --out PATH, --push OWNER/NAME.")
-    if (kind := format.strip().lower()) not in _PRECISIONS:
-        raise AfcurlError(f"--format takes adapter, merged or gguf, not '{format}'.{did_you_mean(kind, _PRECISIONS)}")
-    precision = precision and _precision(precision, kind)
+    precision = _precision(precision, kind) if precision else size.precision if kind == "gguf" else None
     if others := [key for key in flatten(settings or {}) if key not in _SETTINGS]:
         raise AfcurlError(f"A run is exported as it was trained, so {others[0]} cannot be set.")
-    folder = RunFolder.named(run)
     config, (adapter, step) = (
         override(folder.config_for_use(), settings or {}).in_use(),
         adapter_to_ship(folder, checkpoint),
     )
     # An instruction that every training row had is a part of the system prompt that users must send.
-    task = folder.task()
+    task, as_measured = folder.task(), config
     config = override(config, {"prompt.system": joined(task.reader.system, config.prompt.system)})
     files = task.kind.files(task.reader.tools)
     with TemporaryDirectory(prefix="afcurl-") as scratch:
@@ -112,46 +122,66 @@ def export(
         adapter[ADAPTER_CONFIG] = (json.dumps(loading, indent=2) + "\n").encode()
         card = model_card(folder, config, adapter, step, kind, push if push and kind != "gguf" else main.name)
         repository = Repository(push, public) if push else None
-        _write([main, *beside], kind, config, task, adapter, precision, card)
+        with _staged([main, *beside]) as staged:
+            if kind == "gguf":
+                _write_gguf(staged, config, task, adapter, precision or "f16", card)
+            else:
+                _write_folder(staged[0], kind, config, task, adapter, precision, card)
+            if kind == "gguf" and check:
+                from afcurl.exports.checking import check_gguf
+
+                check_gguf(staged[0], folder, as_measured, adapter, precision or "f16")
         if repository:
             repository.put([main, *beside], f"Add step {step} as {kind}")
             log.info("Pushed to %s.", repository.url)
     return repository.url if repository and out is None else main
 
 
-def _write(
-    paths: list[Path],
-    kind: str,
-    config: Config,
-    task: Task,
-    adapter: Mapping[str, bytes],
-    precision: str | None,
-    card: str,
-) -> None:
-    files, calling = task.kind.files(task.reader.tools), calling_of(config, task)
+@contextmanager
+def _staged(paths: list[Path]) -> Iterator[list[Path]]:
     try:
-        with staging(paths) as (staged, *others_staged):
-            if kind == "gguf":
-                from afcurl.exports.gguf_file import write_gguf  # after the checks, as it imports torch
-
-                modelfile = write_gguf(staged, config, adapter, precision or "f16", calling)
-                for path, text in zip(others_staged, [modelfile, card, *files.values()], strict=True):
-                    write_whole(path, text)
-                return
-            staged.mkdir()
-            if kind == "merged":
-                from afcurl.exports.merging import write_merged
-
-                write_merged(staged, config, adapter, precision, calling)
-            else:
-                for name, content in adapter.items():
-                    write_whole(staged / name, content)
-                if config.prompt.template:
-                    write_whole(staged / CHAT_TEMPLATE, config.prompt.template)
-            for name, text in {"README.md": card, **files}.items():
-                write_whole(staged / name, text)
+        with staging(paths) as staged:
+            yield staged
     except (OSError, SafetensorError) as error:
         raise AfcurlError(f"{paths[0]} cannot be written: {error}. Is the disk full? The run is unchanged.") from error
+
+
+def _write_gguf(
+    paths: list[Path], config: Config, task: Task, adapter: Mapping[str, bytes], precision: str, card: str
+) -> None:
+    from afcurl.exports.gguf_file import write_gguf  # It imports torch, so it comes after the checks.
+
+    modelfile = write_gguf(paths[0], config, adapter, precision, calling_of(config, task))
+    for path, text in zip(paths[1:], [modelfile, card, *task.kind.files(task.reader.tools).values()], strict=True):
+        write_whole(path, text)
+    if 0 < config.size.max_mb * 1e6 < paths[0].stat().st_size:
+        log.warning("In %s, the file is over the run's --max-mb %g.", precision, config.size.max_mb)
+
+
+def _write_folder(
+    folder: Path, kind: str, config: Config, task: Task, adapter: Mapping[str, bytes], precision: str | None, card: str
+) -> None:
+    from afcurl.exports.adapter_folder import write_adapter  # These import torch too.
+    from afcurl.exports.merging import write_merged
+
+    folder.mkdir()
+    if kind == "merged":
+        write_merged(folder, config, adapter, precision, calling_of(config, task))
+    else:
+        write_adapter(folder, config, adapter)
+    for name, text in {"README.md": card, **task.kind.files(task.reader.tools)}.items():
+        write_whole(folder / name, text)
+
+
+def _format(given: str | None, size: Size) -> str:
+    is_cut = size.layers or size.vocabulary
+    if given is None:
+        return "gguf" if size.max_mb else "merged" if is_cut else "adapter"
+    if (kind := given.strip().lower()) not in _PRECISIONS:
+        raise AfcurlError(f"--format takes adapter, merged or gguf, not '{given}'.{did_you_mean(kind, _PRECISIONS)}")
+    if kind == "adapter" and is_cut:
+        raise AfcurlError("The run's model was cut down, so its adapter does not fit the base. Use merged or gguf.")
+    return kind
 
 
 def _precision(given: str, kind: str) -> str:

@@ -1,7 +1,6 @@
 """Answers for the rows of a file that have none."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import inf
 from os import PathLike
 from pathlib import Path
@@ -14,7 +13,8 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem, digest_of
 from afcurl.evals.accepting import check_share, threshold_for
 from afcurl.evals.predictions import ACCEPTED, ADDED, Journal, check_place, write_predictions
-from afcurl.evals.using import open_decider, read_questions
+from afcurl.evals.recalling import parse_recall, threshold_for_recall
+from afcurl.evals.using import as_in_the_data, dev_with_golds, open_decider, read_questions
 from afcurl.problems.formats.in_memory import InMemory
 from afcurl.problems.formats.json_records import as_written
 from afcurl.progress import Progress
@@ -31,6 +31,7 @@ def predict(
     *,
     out: str | PathLike[str] | None = None,
     accept: float | None = None,
+    recall: str | None = None,
     checkpoint: str | int = "auto",
     settings: Mapping[str, Any] | None = None,
     progress: Progress | bool | None = None,
@@ -40,10 +41,14 @@ def predict(
     The rows are read as the training file was. On labels, a prediction is always one of them.
     A prediction in JSON is a dict or a list. With `out`, the same call resumes.
     `accept` adds `accepted`, from the lowest confidence at which that share of the accepted dev answers are right.
+    `recall`, such as "failure=0.9", lowers that label's threshold until it finds that share of its dev rows.
     """
     folder, progress, source = RunFolder.named(run), progress_of(progress), as_source("data", data)
     config, task = override_for_use(folder.config_for_use(), settings or {}), folder.task()
-    dev = [] if accept is None else _dev_for(folder, accept)
+    if accept is not None:
+        check_share(accept)
+    wanted = None if recall is None else parse_recall(recall, task.kind.choices, config.columns.names)
+    dev = [] if accept is None and recall is None else _dev_for(folder)
     added = ADDED if accept is None else (*ADDED, ACCEPTED)
     rows, questions = read_questions(source, config.columns, task)
     records = [*map(dict, source.records)] if isinstance(source, InMemory) else [*map(as_written, rows)]
@@ -55,6 +60,10 @@ def predict(
         check_place(path, columns)
     adapter, step = adapter_to_ship(folder, checkpoint)
     asking = _Asking(folder, config, Journal(path), progress)
+    if wanted:
+        probabilities = open_decider(folder, config, adapter, dev).probabilities(dev)
+        golds, weights = [problem.answer for problem in dev], as_in_the_data(folder, dev)
+        asking = asking._replace(lowered=(wanted[0], threshold_for_recall(*wanted, probabilities, golds, weights)))
     threshold = inf
     if accept is not None:
         # A step that was taught the dev rows would be sure of them all.
@@ -81,14 +90,16 @@ class _Asking(NamedTuple):
     config: Config
     journal: Journal
     progress: Progress
+    lowered: tuple[str, float] | None = None  # a label, and the probability from which it is given
 
     def answers(self, label: str, adapter: Mapping[str, bytes], problems: Sequence[Problem]) -> list[Sequence[Any]]:
         """Return each answer with its confidence. Only the questions that the journal lacks are asked."""
-        model = digest_of(adapter_digest(adapter), self.config.model_dump())
+        model = digest_of(adapter_digest(adapter), self.config.model_dump(), self.lowered)
         keys = [digest_of(model, problem.question) for problem in problems]
         if left := {key: one for key, one in zip(keys, problems, strict=True) if key not in self.journal.answers}:
             left_keys, asked = list(left), list(left.values())
             decider = open_decider(self.run, self.config, adapter, asked)
+            decider.threshold = self.lowered
             self.progress.begin(label, len(asked))
             for place, decision in decider.decide(asked):
                 self.journal.add(left_keys[place], *decision)
@@ -96,12 +107,12 @@ class _Asking(NamedTuple):
         return [self.journal.answers[key] for key in keys]
 
 
-def _dev_for(run: RunFolder, share: float) -> list[Problem]:
-    check_share(share)
-    if not (dev := [problem for problem in run.rows("dev") if problem.answer]):
-        raise AfcurlError(f"--accept is fitted on dev rows with golds, and {run.path} has none. Train it with --dev.")
-    labels = run.task().kind.choices
-    return [replace(problem, choices=problem.choices or labels) for problem in dev]
+def _dev_for(run: RunFolder) -> list[Problem]:
+    if not (dev := dev_with_golds(run)):
+        raise AfcurlError(
+            f"A threshold is fitted on dev rows with golds, and {run.path} has none. Train it with --dev."
+        )
+    return dev
 
 
 def _graded(

@@ -31,6 +31,8 @@ def train(
     reward: Reward | None = None,
     target: str | None = None,
     budget: int | None = None,
+    max_mb: float | None = None,
+    layers: int | None = None,
     teacher: str | PathLike[str] | None = None,
     init: str | PathLike[str] | None = None,
     out: str | PathLike[str] = "run",
@@ -51,16 +53,22 @@ def train(
     Each of `callbacks` is given every step and validation, and may return "stop". `progress=False` is silent.
     With `target`, the data is a table, and the question is written from its other columns.
     With `budget`, the model learns to be right within so many tokens.
+    With `max_mb`, the model is cut down so that its GGUF file has at most so many MB. `layers` keeps the first so many.
     `teacher` is a model or a server that writes worked solutions. `init` is a run or an adapter to start from.
     """
     if budget is not None and budget < 1:
         raise AfcurlError(f"--budget is a number of tokens, so it cannot be {budget}.")
+    for option, value in (("--max-mb", max_mb), ("--layers", layers)):
+        if value is not None and not value > 0:
+            raise AfcurlError(f"{option} must be above 0, and not {value:g}.")
     given, callbacks = Given(data, dev, reward=reward), as_callbacks(callbacks)
     settings = with_options(
         settings,
         model=model,
         target=target,
         budget=budget,
+        max_mb=max_mb,
+        layers=layers,
         teacher=teacher,
         init=init,
         steps=steps,

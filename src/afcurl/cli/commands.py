@@ -82,6 +82,13 @@ def train(
     dev: Dev = None,
     target: Target = None,
     budget: Budget = None,
+    max_mb: Annotated[
+        float | None,
+        typer.Option(metavar="MB", help="Cut the model down so that its GGUF file fits.", show_default="no limit"),
+    ] = None,
+    layers: Annotated[
+        int | None, typer.Option(metavar="N", help="Train and ship only the first N layers.", show_default="all")
+    ] = None,
     teacher: Teacher = None,
     init: Init = None,
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("run"),
@@ -101,6 +108,8 @@ def train(
             dev=dev,
             target=one_target(target),
             budget=budget,
+            max_mb=max_mb,
+            layers=layers,
             teacher=teacher,
             init=init,
             out=out,
@@ -220,7 +229,9 @@ def report(
 @_command("export", "run --format gguf --precision q8_0 --out model.gguf")
 def export(
     run: Run,
-    format: Annotated[str, typer.Option(help="adapter, merged or gguf.")] = "adapter",
+    format: Annotated[
+        str | None, typer.Option(help="adapter, merged or gguf.", show_default="adapter, or gguf after --max-mb")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder, or FILE.gguf.", show_default="none")] = None,
     push: Annotated[
         str | None, typer.Option(metavar="OWNER/NAME", help="Put it on the Hugging Face Hub.", show_default="none")
@@ -230,9 +241,10 @@ def export(
     precision: Annotated[
         str | None,
         typer.Option(
-            help="gguf: f16 or q8_0. merged: float32, bfloat16 or float16.", show_default="f16, or the base's"
+            help="gguf: f16, q8_0 or q4_0. merged: float32, bfloat16 or float16.", show_default="f16, or the base's"
         ),
     ] = None,
+    check: Annotated[bool, typer.Option(help="Run a GGUF file on dev rows, and refuse one that is worse.")] = True,
     settings: Settings = None,
 ) -> None:
     """Write the trained model in a form that needs no afcurl, with its model card."""
@@ -245,6 +257,7 @@ def export(
             public=public,
             checkpoint=checkpoint,
             precision=precision,
+            check=check,
             settings=parsed_settings(settings),
         )
     say(*views.export(run, path, likely_test_data(run)) if isinstance(path, Path) else [path])
@@ -281,6 +294,10 @@ def predict(
             show_default="none",
         ),
     ] = None,
+    recall: Annotated[
+        str | None,
+        typer.Option(metavar="LABEL=P", help="Give this label until dev has this recall of it.", show_default="none"),
+    ] = None,
     checkpoint: Checkpoint = "auto",
     settings: Settings = None,
     json: Json = False,
@@ -292,6 +309,7 @@ def predict(
             file,
             out=out,
             accept=accept,
+            recall=recall,
             checkpoint=checkpoint,
             settings=parsed_settings(settings),
             progress=progress,

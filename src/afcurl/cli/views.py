@@ -98,7 +98,7 @@ def export(run: Path, path: Path, test: str | None) -> list[RenderableType]:
     serve = shlex.join(["llama-server", "-m", str(path), "--port", "8080"])
     measure = shlex.join(["afcurl", "eval", str(run), "http://127.0.0.1:8080/v1", "--data", test or _UNKNOWN_TEST])
     return [
-        f"{path} has {path.stat().st_size / 1e6:,.0f} MB. Its card and a Modelfile for Ollama are beside it.",
+        f"{path} has {path.stat().st_size / 1e6:,.1f} MB. Its card and a Modelfile for Ollama are beside it.",
         f"Next, serve it, and measure it beside the run:\n  {serve}\n  {measure} --limit 200",
     ]
 

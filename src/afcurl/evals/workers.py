@@ -5,6 +5,7 @@ from typing import Any
 
 from afcurl.core.config import Config
 from afcurl.core.distributed import Group
+from afcurl.core.shape import shape_of
 from afcurl.core.types import Problem
 from afcurl.progress import Progress
 from afcurl.rollout.attempts import Assignment, attempts_in_order
@@ -43,8 +44,8 @@ def _join(message: Sequence[Any], group: Group) -> None:
 
 def _samplers(config: Config, adapter: Mapping[str, bytes], work: Work) -> list[LocalSampler]:
     judges = [judge_for(kind, config.for_judge) for _, kind in work]
-    chat, sequences = open_chat(config.for_model), sum(one.k * len(one.problems) for one, _ in work)
-    is_untrained = not adapter and not chat.is_exported_for_calls
+    chat, sequences = open_chat(config.for_model, shape_of(adapter)), sum(one.k * len(one.problems) for one, _ in work)
+    is_untrained = not adapter and not chat.has_taught_template
     if is_untrained:
         longest = chat.with_tools().longest_prompt(kind.told(problem) for one, kind in work for problem in one.problems)
     else:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from afcurl.core.config import Config
 from afcurl.grading.judge import system_prompt
 from afcurl.grading.regions import make_region
-from afcurl.policy.chat import CALLS_MARK, Chat, tool_in_words
+from afcurl.policy.chat import TAUGHT_MARK, Chat, tool_in_words
 from afcurl.problems.conversations import CALL, REPLY, RESULT
 from afcurl.tasks.task import Task
 
@@ -92,7 +92,7 @@ def jinja_preamble(calling: Calling) -> str:
         "set messages = first + [{'role': 'user', 'content': chat.parts | join('\\n\\n')}] + chat.reply",
         *([] if calling.shows_tools else ["set tools = none"]),
     ]
-    return CALLS_MARK + "".join(f"{{%- {statement} -%}}" for statement in statements)
+    return TAUGHT_MARK + "".join(f"{{%- {statement} -%}}" for statement in statements)
 
 
 def go_template(chat: Chat, calling: Calling) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from afcurl.core.config import Config
+from afcurl.core.shape import shape_of
 from afcurl.core.types import ADAPTER_CONFIG
 from afcurl.core.weights import weights_digest
 from afcurl.exports.call_templates import calling_of
@@ -43,12 +44,12 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in facts.items()), "---"]),
         f"# {plain(config.model)}, trained on {plain(', '.join(config.data))}",
         f"afcurl trained a LoRA adapter for {step} steps of {config.batch_size} problems. "
-        f"{_teaching(config, step)}Its loss is that of "
+        f"{_teaching(config, step)}{_size(config)}Its loss is that of "
         '"AF-CuRL: Stable Reinforcement Learning for Resource-Constrained Long-Form Reasoning in Edge-Intelligent '
         "Systems\". The base model's licence applies.",
         _fenced(f"llama-server -m {shlex.quote(name)}{limit}", "sh")
         if kind == "gguf"
-        else _fenced(f"from {library} import {loader}\n\nmodel = {loader}.from_pretrained({name!r})", "python"),
+        else _fenced(_loading(library, loader, name, bool(shape_of(adapter))), "python"),
         "## Prompt",
         *(_for_calls(kind) if calling_of(exported, run.task()) and kind != "adapter" else _prompt(run, config, system)),
         "## Results",
@@ -65,6 +66,25 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
         _fenced(tomli_w.dumps({"extends": "paper", **config.model_dump()}), "toml"),
     ]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _loading(library: str, loader: str, name: str, has_own_tokenizer: bool) -> str:
+    imports = [f"from {library} import {loader}"]
+    lines = [f"model = {loader}.from_pretrained({name!r})"]
+    if library == "peft":  # It would decode with the base's own penalties and temperature.
+        imports.append("from transformers import GenerationConfig")
+        lines.append(f"model.generation_config = GenerationConfig.from_pretrained({name!r})")
+    if has_own_tokenizer:
+        imports.append("from transformers import AutoTokenizer")
+        lines.append(f"tokenizer = AutoTokenizer.from_pretrained({name!r})")
+    return "\n".join([*imports, "", *lines])
+
+
+def _size(config: Config) -> str:
+    size = config.size
+    layers = f"It has the first {size.layers} of the base's layers. " if size.layers else ""
+    tokens = f"Its vocabulary is {size.vocabulary:,} of the base's tokens. " if size.vocabulary else ""
+    return layers + tokens + ("Each label is one added token. " if config.teach.label_tokens else "")
 
 
 def _teaching(config: Config, step: int) -> str:
@@ -84,7 +104,8 @@ def _for_calls(kind: str) -> Iterator[str]:
     yield (
         f"Send the request as {client} does, with the tools of the file `tools.json`. The template writes the prompt "
         "that the model was trained on. Decode greedily. A reply is function calls in JSON, or "
-        f"'{NO_CALL_IN_WORDS}' The file `schema.json` is the JSON Schema of one call."
+        f"'{NO_CALL_IN_WORDS}' The file `schema.json` is the JSON Schema of one call, and `grammar.lark` "
+        "allows the same calls, with their arguments in any order."
     )
 
 

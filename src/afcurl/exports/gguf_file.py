@@ -15,15 +15,17 @@ from torch import Tensor
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
+from afcurl.core.shape import shape_of
 from afcurl.exports.call_templates import Calling
 from afcurl.exports.merging import Merge
 from afcurl.exports.templates import modelfile
 from afcurl.exports.vocabulary import Vocabulary
 from afcurl.policy.loading import load_model, load_outline
+from afcurl.policy.precisions import stored_as
+from afcurl.policy.reshaping import reshape
 from afcurl.rollout.opening import open_chat
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2, "qwen3": gguf.MODEL_ARCH.QWEN3}
-_PRECISIONS = {"f16": (Kind.F16, gguf.LlamaFileType.MOSTLY_F16), "q8_0": (Kind.Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0)}
 _ROPE_FACTORS = "rope_freqs.weight"
 
 
@@ -32,24 +34,24 @@ def write_gguf(
 ) -> str:
     """Returns the Modelfile that goes beside it."""
     trusted = config.runtime.trust_remote_code
-    chat = open_chat(config.for_model)
-    vocabulary = Vocabulary(chat, calling)
+    chat = open_chat(config.for_model, shape_of(adapter))
+    vocabulary = Vocabulary(chat, calling, config.region)
     if obstacle := _obstacle(load_outline(config.model, trusted).config, vocabulary):
         raise AfcurlError(
             f"{config.model} cannot be written as GGUF here: {obstacle}. Export it with --format merged, "
             "and give that folder to llama.cpp's convert_hf_to_gguf.py."
         )
-    model = load_model(config.model, trusted)
-    shape, merge, (kind, file_type) = model.config, Merge(model, adapter), _PRECISIONS[precision]
-    if kind == Kind.F16:
+    model = reshape(load_model(config.model, trusted), chat)
+    shape, merge = model.config, Merge(model, adapter)
+    if precision == "f16":
         merge.warn_if_lost(torch.float16, "Train for longer, or at a higher optimizer.lr.")
     names = gguf.get_tensor_name_map(_ARCHITECTURES[shape.model_type], shape.num_hidden_layers)
-    kinds = {name: _kind_for(weight, kind) for name, weight in merge.weights.items()}
+    kinds = {name: stored_as(name, weight, precision) for name, weight in merge.weights.items()}
     factors = _rope_factors(model)
 
     with closing(gguf.GGUFWriter(path, shape.model_type)) as writer:
         writer.add_name(f"{Path(config.model).name}, trained by afcurl")
-        writer.add_file_type(file_type)
+        writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{precision.upper()}"])
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         _describe(writer, shape, config.sampling)
         vocabulary.write(writer, shape.vocab_size)
@@ -71,6 +73,15 @@ def write_gguf(
         if factors is not None:
             writer.write_tensor_data(factors)
     return modelfile(path.name, chat, vocabulary.template, config.sampling, calling)
+
+
+def round_as_stored(model: Any, adapter: Mapping[str, bytes], precision: str) -> None:
+    """Merge the adapter into the model, and give each weight the value that it has in the file."""
+    merge = Merge(model, adapter)
+    for name, parameter in merge.weights.items():
+        kind = stored_as(name, parameter, precision)
+        values = gguf.dequantize(gguf.quantize(merge.exact(name).numpy(), kind), kind)
+        parameter.data = torch.from_numpy(values).half()
 
 
 def _obstacle(shape: Any, vocabulary: Vocabulary) -> str | None:
@@ -111,13 +122,6 @@ def _describe(writer: gguf.GGUFWriter, shape: Any, sampling: Sampling) -> None:
 
 def _head_size(shape: Any) -> int:
     return int(getattr(shape, "head_dim", None) or shape.hidden_size // shape.num_attention_heads)
-
-
-def _kind_for(weight: Tensor, asked: Kind) -> Kind:
-    """Norms and biases stay in fp32. A quantised row must be whole blocks."""
-    if weight.dim() == 1:
-        return Kind.F32
-    return Kind.F16 if weight.shape[1] % gguf.GGML_QUANT_SIZES[asked][0] else asked
 
 
 def _with_pairs_adjacent(rows: Tensor, head_size: int) -> Tensor:

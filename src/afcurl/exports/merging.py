@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,17 @@ from typing import Any
 import torch
 from safetensors.torch import load
 from torch import Tensor
-from transformers import GenerationConfig
 
 from afcurl.core.config import Config
 from afcurl.core.errors import AfcurlError
+from afcurl.core.shape import shape_of
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from afcurl.core.weights import model_file
 from afcurl.exports.call_templates import Calling
+from afcurl.exports.companions import generation_config, keep_base_keys, write_tokenizer
 from afcurl.exports.templates import portable_template
+from afcurl.policy.label_rows import SUFFIX
 from afcurl.policy.loading import load_model, without_bars
+from afcurl.policy.reshaping import reshape
 from afcurl.rollout.opening import open_chat
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,11 @@ class Merge:
             for key, down in tensors.items()
             if ".lora_A." in key
         }
+        self._label_rows = {
+            key.removeprefix("base_model.model.").replace(SUFFIX, ".weight"): rows
+            for key, rows in tensors.items()
+            if key.endswith(SUFFIX)
+        }
         for name, (up, down) in self._factors.items():
             shape = (len(up), down.shape[1])[:: -1 if self._transposed else 1]
             if name not in self.weights or self.weights[name].shape != shape:
@@ -43,6 +49,8 @@ class Merge:
 
     def exact(self, name: str) -> Tensor:
         weight = self.weights[name].detach().float()
+        if (rows := self._label_rows.get(name)) is not None:
+            return torch.cat([weight[: -len(rows)], rows])
         return weight + self._change(name) if name in self._factors else weight
 
     def rounded(self, name: str, dtype: torch.dtype) -> Tensor:
@@ -72,8 +80,8 @@ class Merge:
 def write_merged(
     folder: Path, config: Config, adapter: Mapping[str, bytes], precision: str | None, calling: Calling | None
 ) -> None:
-    chat, sampling = open_chat(config.for_model), config.sampling
-    model = load_model(config.model, config.runtime.trust_remote_code)
+    chat = open_chat(config.for_model, shape_of(adapter))
+    model = reshape(load_model(config.model, config.runtime.trust_remote_code), chat)
     merge, stored = Merge(model, adapter), model.dtype
     dtype = getattr(torch, precision) if precision else stored
     if precision:
@@ -85,18 +93,8 @@ def write_merged(
         dtype = torch.float32
     for name, parameter in merge.weights.items():
         parameter.data = merge.rounded(name, dtype if parameter.dtype == stored else parameter.dtype).contiguous()
-    drawing = {"do_sample": True, "temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": 0}
-    model.generation_config = GenerationConfig(
-        max_new_tokens=sampling.max_new_tokens,
-        eos_token_id=sorted(chat.stop_ids),
-        pad_token_id=chat.end_id,
-        **(drawing if sampling.temperature else {}),
-    )
+    model.generation_config = generation_config(chat, config.sampling)
     with without_bars():
         model.save_pretrained(folder)
-    chat.tokenizer.chat_template = portable_template(chat, calling)
-    chat.tokenizer.save_pretrained(folder)
-    # llama.cpp's converter reads a SentencePiece vocabulary from these, which transformers does not write.
-    for name in ("tokenizer.model", "added_tokens.json"):
-        if not (folder / name).exists() and (source := model_file(config.model, name)):
-            shutil.copyfile(source, folder / name)
+    keep_base_keys(folder, config.model)
+    write_tokenizer(folder, config.model, chat, portable_template(chat, calling))

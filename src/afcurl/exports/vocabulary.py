@@ -7,8 +7,11 @@ from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
+from afcurl.core.config.schema import Region
 from afcurl.exports.call_templates import Calling
 from afcurl.exports.templates import portable_template
+from afcurl.grading.regions import marker_of
+from afcurl.grading.thoughts import is_tag
 from afcurl.policy.chat import Chat
 
 _WORDS = (
@@ -26,8 +29,9 @@ _SENTENCEPIECE = "default"
 
 
 class Vocabulary:
-    def __init__(self, chat: Chat, calling: Calling | None) -> None:
+    def __init__(self, chat: Chat, calling: Calling | None, region: Region) -> None:
         self._calling = calling
+        self._marks = f"{marker_of(region)} {region.pattern}"
         self._chat, backend = chat, getattr(chat.tokenizer, "backend_tokenizer", None)
         self._pipeline: dict[str, Any] = json.loads(backend.to_str()) if backend else {"model": {"type": None}}
         self.pre_tokenizer = _pre_tokenizer(self._pipeline)  # None if llama.cpp has none like it
@@ -73,8 +77,9 @@ class Vocabulary:
         for number in range(rows):
             if number not in by_id:
                 yield TokenType.UNUSED
-            elif number in added:  # a server hides control tokens, and the end of thinking must show
-                is_control = added[number] and by_id[number] not in ("<think>", "</think>")
+            elif number in added:  # A server hides control tokens, so those around a thought or an answer are none.
+                is_mark = is_tag(by_id[number]) or by_id[number] in self._marks
+                is_control = added[number] and (number in self._chat.stop_ids or not is_mark)
                 yield TokenType.CONTROL if is_control else TokenType.USER_DEFINED
             else:
                 is_byte = self.pre_tokenizer == _SENTENCEPIECE and re.fullmatch("<0x[0-9A-F]{2}>", by_id[number])

@@ -12,6 +12,10 @@ _TAG = re.compile(f"(?P<opens>{_OPENING})|{_CLOSING}")
 _BLANKED = re.compile(f"(?:{_OPENING}|\\A) *(?:{_CLOSING})|(?:{_OPENING}) *\\Z")
 
 
+def is_tag(text: str) -> bool:
+    return bool(_TAG.fullmatch(text))
+
+
 def opens_thought(prompt: str) -> bool:
     """Return whether the chat template has opened a thought for the model. A <think> in the question opens none."""
     return prompt.rstrip().endswith(OPEN)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.pytorch_utils import Conv1D
 
 from afcurl.core.errors import AfcurlError, did_you_mean
+from afcurl.core.shape import SHAPE_KEY, Shape
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from afcurl.policy.blocks import sibling_of
 from afcurl.policy.frozen import freeze
+from afcurl.policy.label_rows import SUFFIX, LabelRows
 from afcurl.policy.lora import Dropout, LoraLinear, Projection
 from afcurl.policy.memory import MappedWeights
 from afcurl.policy.text_model import block_linears, non_text_parameters, text_body
@@ -34,6 +37,7 @@ class Adapter:
 
     `stored_layers` are those of an adapter to be loaded, as an earlier release chose others in some models.
     Without them, `targets` choose as in PEFT. The other layers get one of rank 0, which costs nothing.
+    The model already has the `shape`.
     """
 
     def __init__(
@@ -50,9 +54,10 @@ class Adapter:
         int16: bool = False,
         stored_layers: Collection[str] = (),
         targets: Collection[str] = (),
+        shape: Shape | None = None,
     ) -> None:
         self._rank, self._alpha, self._dropout = rank, alpha, Dropout(dropout)
-        self._base_name = model.name_or_path
+        self._base_name, self._shape = model.name_or_path, shape
         device, stored, dtype = device or model.device, model.dtype, dtype or model.dtype
         groups: dict[str, list[str]] = {}
         modules, unused = dict(model.named_modules()), non_text_parameters(model)
@@ -91,14 +96,21 @@ class Adapter:
             part.to(device)
         self.every_layer = [*self.layers.values()]
         self.layers = {name: layer for name, layer in self.layers.items() if layer.rank}
+        self.label_rows = None
+        if shape and shape.labels:
+            rows = len(model.get_output_embeddings().weight)
+            self.label_rows = LabelRows(model, range(rows - len(shape.labels), rows))
 
     def parameters(self) -> dict[str, nn.Parameter]:
         """The trained tensors under PEFT's names."""
-        return {
+        parameters = {
             f"{_PREFIX}{name}.lora_{part}.weight": parameter
             for name, layer in self.layers.items()
             for part, parameter in (("A", layer.lora_a), ("B", layer.lora_b))
         }
+        if self.label_rows:
+            parameters[self._row_keys()[0]] = self.label_rows.parameter
+        return parameters
 
     @contextmanager
     def dropout(self, seed: int | None) -> Iterator[None]:
@@ -139,14 +151,20 @@ class Adapter:
             "inference_mode": True,
         } | self._loading
         tensors = {name: parameter.detach().cpu() for name, parameter in (tensors or self.parameters()).items()}
+        if rows := self.label_rows:
+            config["trainable_token_indices"] = {name.rpartition(".")[2]: [*rows.ids] for name in rows.module_names}
+            first, *others = self._row_keys()
+            tensors |= {key: tensors[first].clone() for key in others}
+        if self._shape:
+            config[SHAPE_KEY] = asdict(self._shape)
         return {
-            ADAPTER_CONFIG: (json.dumps(config, indent=2) + "\n").encode(),
+            ADAPTER_CONFIG: (json.dumps(config, indent=None if self._shape else 2) + "\n").encode(),
             ADAPTER_WEIGHTS: save(tensors, metadata={"format": "pt"}),
         }
 
     @torch.no_grad()
     def load(self, files: Mapping[str, bytes]) -> None:
-        stored = load(files[ADAPTER_WEIGHTS])
+        stored = self._stored(files)
         parameters = self.parameters()
         if {name: value.shape for name, value in stored.items()} != {n: p.shape for n, p in parameters.items()}:
             raise self._misfit()
@@ -158,16 +176,26 @@ class Adapter:
         """Layers that the adapter lacks stay new, and so change nothing yet."""
         parameters = self.parameters()
         try:
-            stored = load(files[ADAPTER_WEIGHTS])
+            stored = self._stored(files)
         except SafetensorError as error:
             raise AfcurlError(f"The {ADAPTER_WEIGHTS} of --init is damaged: {error}.") from error
         for name, value in stored.items():
+            if name in self._row_keys():  # The rows of new labels follow these.
+                value = torch.cat([value, parameters[name][len(value) :].cpu()])
             if name not in parameters or parameters[name].shape != value.shape:
                 raise AfcurlError(
                     f"The adapter of --init does not fit the blocks of {self._base_name}, at {name}. "
                     "Check --model, and that lora.targets leaves out none of its layers."
                 )
             parameters[name].copy_(value)
+
+    def _row_keys(self) -> list[str]:
+        """A model whose head is not its embedding has the same rows under two names."""
+        return [_PREFIX + name + SUFFIX for name in self.label_rows.module_names] if self.label_rows else []
+
+    def _stored(self, files: Mapping[str, bytes]) -> dict[str, Tensor]:
+        copies = self._row_keys()[1:]
+        return {name: value for name, value in load(files[ADAPTER_WEIGHTS]).items() if name not in copies}
 
     def _misfit(self) -> AfcurlError:
         return AfcurlError(f"The run's adapter does not fit {self._base_name}. Has that model changed?")

@@ -13,24 +13,32 @@ from typing import Any
 from jinja2 import TemplateError
 
 from afcurl.core.errors import AfcurlError, first_line
+from afcurl.core.shape import Shape
 from afcurl.core.types import Problem, Tokens, joined
 
 _BYTES_PER_CHARACTER = 4
 _PROMPTS_AT_ONCE = 1024
 TOOLS_HEADING = "Tools:"
-CALLS_MARK = "{#- afcurl: this writes requests as the model was taught them. -#}"
+TAUGHT_MARK = "{#- afcurl: this writes requests as the model was taught them. -#}"
 
 
 class Chat:
     """A tokenizer with the prompt's fixed parts and the ids that end a turn."""
 
     def __init__(
-        self, tokenizer: Any, system: str, template_args: Mapping[str, Any], model_stop_ids: Iterable[int] = ()
+        self,
+        tokenizer: Any,
+        system: str,
+        template_args: Mapping[str, Any],
+        model_stop_ids: Iterable[int] = (),
+        shape: Shape | None = None,
     ) -> None:
-        self.tokenizer = tokenizer
+        """`tokenizer` already has the `shape`."""
+        self.tokenizer, self.shape = tokenizer, shape or Shape()
         self.system = system
         self.template_args = dict(template_args)
         self.vocabulary_size: int = max(tokenizer.get_vocab().values()) + 1
+        self.label_ids = range(self.vocabulary_size - len(self.shape.labels), self.vocabulary_size)
         listed = (tokenizer.eos_token_id, *sorted(model_stop_ids))
         stops = [token for token in listed if token is not None and token < self.vocabulary_size]
         stops[:0] = self._turn_end(stops)
@@ -38,8 +46,8 @@ class Chat:
             raise AfcurlError("The model has no end-of-sequence token. Set eos_token in its tokenizer_config.json.")
         self.stop_ids, self.end_id = frozenset(stops), stops[0]
         # Such a template itself decides what becomes of a system prompt and of tools.
-        self.is_exported_for_calls = CALLS_MARK in str(tokenizer.chat_template)
-        self.has_system_turn = self.is_exported_for_calls or self._keeps_system_turn()
+        self.has_taught_template = TAUGHT_MARK in str(tokenizer.chat_template)
+        self.has_system_turn = self.has_taught_template or self._keeps_system_turn()
         self.hides_tools = False
 
     def asking_with(self, system: str, template_args: Mapping[str, Any]) -> "Chat":
@@ -125,7 +133,7 @@ class Chat:
         tools = "" if self.hides_tools else tools
         if not self.tokenizer.chat_template:
             return joined(system, self.system, _in_words(tools), question) + "\n"
-        if tools and not (self.shows_tools or self.is_exported_for_calls):
+        if tools and not (self.shows_tools or self.has_taught_template):
             question, tools = joined(_in_words(tools), question), ""
         if self.has_system_turn and (system or self.system):
             return self._render(tools, system=joined(system, self.system), user=question)

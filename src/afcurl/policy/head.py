@@ -7,6 +7,7 @@ from torch import Tensor
 
 from afcurl.policy.frozen import Frozen, freeze
 from afcurl.policy.kernels.tokens import scored
+from afcurl.policy.label_rows import LabelRows
 
 LOGITS_PER_CHUNK = 8_000_000  # In fp32 they stay under the 32 MB from which glibc maps fresh pages each time.
 _ALIGNMENT = 8
@@ -25,16 +26,17 @@ class Head:
         kernels: bool = False,
         int16: bool = False,
         aligned: bool = False,
+        label_rows: LabelRows | None = None,
     ) -> None:
         """With `aligned`, the product keeps a width for which a GPU has fast kernels, and is cut afterwards."""
         self._vocabulary_size, self._softcap = vocabulary_size, softcap
         self.chunk_tokens = max(1, LOGITS_PER_CHUNK // vocabulary_size)
         self.frozen: Frozen | None = None
         self._has_kernels, self._linear = kernels, linear
-        self._spare = 0
+        self._spare, self._label_rows = 0, label_rows
         if linear is not None:
-            # A model's spare rows are ids that mean nothing.
-            width = min(vocabulary_size, len(linear.weight))
+            # A model's spare rows are ids that mean nothing. The labels' rows come last, and are not frozen.
+            width = label_rows.ids.start if label_rows else min(vocabulary_size, len(linear.weight))
             self._spare = -width % _ALIGNMENT if aligned else 0
             self._vocabulary_size = width
             matrix = _first_rows(linear.weight.detach(), width + self._spare)
@@ -59,13 +61,18 @@ class Head:
         logprobs, grad_states = (torch.cat(part) for part in zip(*parts, strict=True))
         if not states.requires_grad:
             return logprobs
+        if self._label_rows:
+            states = torch.cat([states, self._label_rows.logits(states)], 1)
         out: Tensor = _WithGradient.apply(states, logprobs, grad_states)  # type: ignore[no-untyped-call]
         return out
 
     def _products(self, states: Tensor) -> Tensor:
         if self.frozen is None:
             return states[:, : self._vocabulary_size].clone()
-        return self.frozen(states)[:, : self._vocabulary_size].contiguous()
+        products = self.frozen(states)[:, : self._vocabulary_size]
+        if self._label_rows:
+            return torch.cat([products, self._label_rows.logits(states).detach()], 1)
+        return products.contiguous()
 
     def _capped(self, logits: Tensor) -> Tensor:
         return logits.div_(self._softcap).tanh_().mul_(self._softcap) if self._softcap else logits
@@ -82,9 +89,10 @@ class Head:
             return logprobs, states[:0]
         if self.frozen is None:
             return logprobs, torch.nn.functional.pad(products, (0, states.shape[1] - products.shape[1])) / -temperature
+        of_frozen, of_labels = products[:, : self._vocabulary_size], products[:, self._vocabulary_size :]
         if self._spare:
-            products = torch.nn.functional.pad(products, (0, self._spare))
-        return logprobs, self.frozen.backward(products) / -temperature
+            of_frozen = torch.nn.functional.pad(of_frozen, (0, self._spare))
+        return logprobs, torch.cat([self.frozen.backward(of_frozen.contiguous()), of_labels], 1) / -temperature
 
     def _block(self, products: Tensor, tokens: Tensor, temperature: float, with_grad: bool) -> Tensor:
         """With `with_grad`, `products` is overwritten with the probabilities, less one at the token."""

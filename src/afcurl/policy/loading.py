@@ -25,15 +25,23 @@ from transformers import (
 from transformers.utils.logging import set_tqdm_hook
 
 from afcurl.core.errors import AfcurlError, first_line
+from afcurl.core.shape import Shape
 from afcurl.policy.chat import Chat
 from afcurl.policy.text_model import non_text_parameters
+from afcurl.policy.trimming import reshaped_tokenizer
 
 _ASKING_THE_DAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _ROUND_TRIP = "Two words, then 12 more."
 
 
 def load_chat(
-    name: str, system: str, template_args: Mapping[str, Any], trust_remote_code: bool, day: str, template: str = ""
+    name: str,
+    system: str,
+    template_args: Mapping[str, Any],
+    trust_remote_code: bool,
+    day: str,
+    template: str = "",
+    shape: Shape | None = None,
 ) -> Chat:
     """Reads no weights, so that a mistake in the model's name or the prompts shows at once."""
     config = _config(name, trust_remote_code)
@@ -47,7 +55,12 @@ def load_chat(
     ]
     with suppress(OSError):  # generation_config.json is optional
         stop_ids += _as_list(GenerationConfig.from_pretrained(name).eos_token_id)
-    return Chat(tokenizer, system, template_args, stop_ids)
+    if shape:
+        tokenizer = reshaped_tokenizer(tokenizer, shape)
+        tokenizer.chat_template = shape.template or tokenizer.chat_template
+        if shape.tokens:
+            stop_ids = [shape.tokens.index(token) for token in stop_ids if token in shape.tokens]
+    return Chat(tokenizer, system, template_args, stop_ids, shape)
 
 
 def model_type(name: str, trust_remote_code: bool) -> str:

@@ -59,7 +59,9 @@ class Policy:
         self.has_int16 = any(isinstance(layer.projection.frozen, Paneled) for layer in adapter.layers.values())
         backend = backend if self.device.type == "cpu" else Backend.BATCHED
         linear, aligned = model.get_output_embeddings(), backend is Backend.BATCHED
-        self.head = Head(linear, chat.vocabulary_size, softcap, has_kernels, self.has_int16, aligned)
+        self.head = Head(
+            linear, chat.vocabulary_size, softcap, has_kernels, self.has_int16, aligned, adapter.label_rows
+        )
         self.why_unpacked: str | None = None  # set when the model cannot run with our attention
         self._choose_paths(backend, has_kernels)
 

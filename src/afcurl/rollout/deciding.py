@@ -1,14 +1,17 @@
 """An answer for each problem, with how sure the model is of it. No gold is read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from math import exp
 from typing import NamedTuple
 
 from afcurl.core.config.schema import Teach
+from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion, Problem, attempt_seed
 from afcurl.grading.labels import label_of
 from afcurl.problems.formats.rows import warn_of_skipped
+from afcurl.rollout.calibration import Calibration, calibrated
+from afcurl.rollout.label_tree import LabelTree
 from afcurl.rollout.local import LocalSampler
 from afcurl.tasks.familiarity import Familiarity
 from afcurl.tasks.kind import Kind
@@ -26,6 +29,8 @@ class Decider:
 
     def __init__(self, sampler: LocalSampler, seed: int, kind: Kind, teach: Teach, familiarity: Familiarity) -> None:
         self._familiarity = familiarity
+        self.calibration = Calibration()
+        self.threshold: tuple[str, float] | None = None  # a label, and the probability from which it is given
         self._sampler, self._seed, self._is_free = sampler, seed, not kind.needs_marker
         self._taught = teach.shows_golds and bool(kind.choices)
         self._prior = kind.prior() if teach.shows_golds and teach.balanced else {}
@@ -53,9 +58,33 @@ class Decider:
         ((_, completion),) = self._sampler.sample([problem], [attempt_seed(self._seed, problem, 0)], until)
         own = self._marked(problem, completion)
         if own.answer and not self._is_free and (label := label_of(own.answer, problem.choices)):
-            ((_, chosen),) = self._among_labels([problem], [completion])
-            own = own._replace(confidence=chosen.confidence) if chosen.answer == label else own
+            ((_, tree, chosen),) = self._choices([problem], [completion])
+            if tree.is_flat:
+                own = own._replace(confidence=self._probabilities(tree.logits(chosen))[label])
+            elif tree.label(chosen) == label:
+                own = own._replace(confidence=tree.confidence(chosen, self._prior))
         return completion, self._if_familiar(problem, own)
+
+    def calibrate(self, dev: Sequence[Problem], weights: Sequence[float]) -> None:
+        self.calibration = calibrated(self._label_logits(dev), [one.answer for one in dev], weights, self._prior)
+
+    def probabilities(self, problems: Sequence[Problem]) -> list[dict[str, float]]:
+        """Return every label's probability for each problem."""
+        return [self._probabilities(logits) for logits in self._label_logits(problems)]
+
+    def _probabilities(self, logits: Mapping[str, float]) -> dict[str, float]:
+        return self.calibration.probabilities(logits, self._prior)
+
+    def _label_logits(self, problems: Sequence[Problem]) -> list[dict[str, float]]:
+        logits = {}
+        for index, tree, completion in self._choices(problems, [None] * len(problems)):
+            if not (self._taught and tree.is_flat):
+                raise AfcurlError(
+                    "--recall needs every label's probability, and this run spells its labels out or works first. "
+                    "Train it anew, with teach.label_tokens=true."
+                )
+            logits[index] = tree.logits(completion)
+        return [logits[index] for index in range(len(problems))]
 
     def _if_familiar(self, problem: Problem, decision: Decision) -> Decision:
         if not decision.answer or not decision.confidence:
@@ -87,6 +116,20 @@ class Decider:
     def _among_labels(
         self, problems: Sequence[Problem], completions: Sequence[Completion | None]
     ) -> Iterator[tuple[int, Decision]]:
+        for index, tree, completion in self._choices(problems, completions):
+            if not (self._taught and tree.is_flat):
+                yield index, Decision(tree.label(completion), tree.confidence(completion, self._prior))
+                continue
+            probabilities = self._probabilities(tree.logits(completion))
+            label = max(probabilities, key=probabilities.__getitem__)
+            if self.threshold:
+                lowered, least = self.threshold
+                label = lowered if probabilities[lowered] >= least else label
+            yield index, Decision(label, probabilities[label])
+
+    def _choices(
+        self, problems: Sequence[Problem], completions: Sequence[Completion | None]
+    ) -> Iterator[tuple[int, LabelTree, Completion]]:
         finisher = self._sampler.finisher
         starts = [
             finisher.up_to_answer(problem, completion)
@@ -95,8 +138,7 @@ class Decider:
             for problem, completion in zip(problems, completions, strict=True)
         ]
         for index, completion in self._sampler.model.complete([tree.request(so_far) for so_far, tree in starts]):
-            tree = starts[index][1]
-            yield index, Decision(tree.label(completion), tree.confidence(completion, self._prior))
+            yield index, starts[index][1], completion
 
     def _marked(self, problem: Problem, completion: Completion) -> Decision:
         """With the probability of the tokens of its last marked answer."""

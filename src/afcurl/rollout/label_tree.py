@@ -31,6 +31,16 @@ class LabelTree:
     def label(self, completion: Completion) -> str:
         return self._below[completion.tokens][0]
 
+    @property
+    def is_flat(self) -> bool:
+        """One token tells every label from the others, so one pass gives all their logits."""
+        return all(len(self._below[token,]) == 1 for token in self._options[()])
+
+    def logits(self, completion: Completion) -> dict[str, float]:
+        """Return each label's logit, in a flat tree."""
+        labels = (self._below[token,][0] for token in self._options[()])
+        return dict(zip(labels, completion.option_logits[0], strict=True))
+
     def confidence(self, completion: Completion, weights: Mapping[str, float]) -> float:
         """The label's share of the probability that all labels have. `weights` scale each label's, if there are any."""
         confidence = 1.0

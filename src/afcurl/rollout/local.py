@@ -17,7 +17,7 @@ from afcurl.rollout.constraints import Grammars
 from afcurl.rollout.finishes import Finisher
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.sampler import Sampler
-from afcurl.tasks.kind import ANY_KIND, Kind, Marks
+from afcurl.tasks.kind import ANY_KIND, DECIDING, Kind, Marks
 
 _SLOT_FILLS_PER_ROUND = 4
 _SHORT_ANSWER = 32  # tokens
@@ -31,7 +31,7 @@ class LocalSampler(Sampler):
         self.model, self.judge, self.sampling = model, judge, sampling
         self._chat = chat or model.chat
         self._kind = kind if judge.region.is_json else ANY_KIND
-        self._is_untrained = False
+        self._is_untrained, self._has_labels = False, kind.suits_label_tokens
         self._grammars = Grammars(model.chat)
         self.finisher = Finisher(model, judge, sampling)
 
@@ -39,6 +39,9 @@ class LocalSampler(Sampler):
         """Return the sampler for a control. It is told what training teaches, and answers in a way of its own."""
         other = copy(self)
         other._chat, other._is_untrained = self._chat.with_tools(), True
+        if self._has_labels and not self._chat.system:
+            marker = self.judge.region.opening + (self.judge.region.closing or "...")
+            other._chat = other._chat.asking_with(DECIDING.format(marker=marker), self._chat.template_args)
         return other
 
     @property

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 import torch
 
 from afcurl.core.config.schema import ModelSettings
+from afcurl.core.shape import Shape
 from afcurl.core.types import Plan, Work, derive_seed
 from afcurl.core.waits import waiting
 from afcurl.grading.judge import system_prompt
@@ -18,6 +20,7 @@ from afcurl.policy.kernels.panels import are_fastest
 from afcurl.policy.loading import load_chat, load_model, load_outline, model_type
 from afcurl.policy.memory import keep_freed, release_freed
 from afcurl.policy.model import Backend, Policy, context_of
+from afcurl.policy.reshaping import reshape
 from afcurl.rollout.model import LoadedModel
 from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan
 
@@ -28,7 +31,7 @@ _openings = count()
 
 
 @waiting("Loading the tokenizer")
-def open_chat(settings: ModelSettings) -> Chat:
+def open_chat(settings: ModelSettings, shape: Shape | None = None) -> Chat:
     """Reads no weights, so a caller can measure its prompts first."""
     prompt, trusted = settings.prompt, settings.runtime.trust_remote_code
     chat = load_chat(
@@ -38,6 +41,7 @@ def open_chat(settings: ModelSettings) -> Chat:
         trusted,
         prompt.date,
         prompt.template,
+        shape,
     )
     chat.hides_tools = not prompt.tools
     return chat
@@ -54,8 +58,9 @@ def open_model(
     adapter: Mapping[str, bytes] | None = None,
     stored_plan: Plan | None = None,
     before_weights: Callable[[], object] | None = None,
+    change_base: Callable[[Any], None] | None = None,
 ) -> LoadedModel:
-    """With room for `sequences` at once, whose longest prompt has `prompt_tokens`."""
+    """With room for `sequences` at once, whose longest prompt has `prompt_tokens`. It gets the shape of `chat`."""
     runtime, lora = settings.runtime, settings.lora
     device = choose_device(runtime.device)
     dtype = choose_dtype(runtime.dtype, device, model_type(settings.model, runtime.trust_remote_code))
@@ -65,22 +70,25 @@ def open_model(
     if next(_openings):  # An earlier model may still hold memory.
         release_freed(device)
     work = Work(sequences, prompt_tokens + settings.sampling.max_new_tokens, trains)
-    plan = _plan(settings, work, stored_plan, device, dtype)
+    plan = _plan(settings, chat, work, stored_plan, device, dtype)
     if before_weights:
         before_weights()
-    base, seed = load_model(settings.model, runtime.trust_remote_code), derive_seed(settings.seed, "lora")
+    base = reshape(load_model(settings.model, runtime.trust_remote_code), chat)
+    if change_base:
+        change_base(base)
     layers = Adapter(
         base,
         lora.rank,
         lora.alpha,
         lora.dropout,
-        seed,
+        derive_seed(settings.seed, "lora"),
         device=device,
         dtype=dtype,
         int8=int8,
         int16=runtime.kernels and runtime.dtype == "auto",
         stored_layers=layers_in(adapter) if adapter else (),
         targets=lora.targets,
+        shape=chat.shape,
     )
     if adapter:
         layers.load(adapter)
@@ -98,12 +106,14 @@ def _is_faster_in_integers(settings: ModelSettings) -> bool:
     return outline.dtype == torch.bfloat16 and outline.num_parameters() <= _MOST_IN_INTEGERS and are_fastest()
 
 
-def _plan(settings: ModelSettings, work: Work, stored: Plan | None, device: torch.device, dtype: torch.dtype) -> Plan:
+def _plan(
+    settings: ModelSettings, chat: Chat, work: Work, stored: Plan | None, device: torch.device, dtype: torch.dtype
+) -> Plan:
     """A run's `stored` plan is kept while it fits, as other sizes would round differently."""
     if stored and stored.estimate_gb * GB <= budget_of(settings.runtime, device):
         return stored
     if stored:
         log.warning("The run's memory plan needs %.1f GB, which is no longer free. Planning again.", stored.estimate_gb)
-    outline = load_outline(settings.model, settings.runtime.trust_remote_code)
+    outline = reshape(load_outline(settings.model, settings.runtime.trust_remote_code), chat)
     work = replace(work, tokens=min(work.tokens, context_of(outline) or work.tokens))
     return make_plan(settings, Footprint(outline, dtype, device, settings.lora.rank), work, device)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from afcurl.core.config import Config, with_defaults
 from afcurl.core.config.loading import flatten
 from afcurl.core.errors import AfcurlError
+from afcurl.core.shape import SHAPE_FILE, SHAPE_KEY, shape_of
 from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_FILES, CHAT_TEMPLATE, Problem
 from afcurl.core.weights import model_file
 from afcurl.problems.formats.rows import fold_name
@@ -19,12 +20,13 @@ from afcurl.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-_SIZES = ("lora.rank", "lora.alpha")
+_SHAPE = ("teach.label_tokens", "size.layers", "size.vocabulary", "size.max_mb")
+_SIZES = ("lora.rank", "lora.alpha", *_SHAPE)
 _NOT_PLAIN = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
 # The other ways to begin, such as PiSSA and OLoRA, also change the base's weights.
 _PLAIN_BEGINNINGS = (True, False, None, "gaussian", "eva", "orthogonal")
 # An adapter has learned to answer its own prompt, in its own marker.
-_INHERITED = ("model", "lora.targets", *_SIZES, "prompt.system", "prompt.date", "prompt.template", "region.")
+_INHERITED = ("model", "lora.targets", *_SIZES, "size.", "prompt.system", "prompt.date", "prompt.template", "region.")
 _OF_THE_QUESTION = ("columns.prompt", "columns.use", "columns.drop", "columns.keep", "columns.names")
 
 
@@ -56,6 +58,12 @@ def read_initial(name: str) -> Initial:
         alpha = peft["lora_alpha"] * sqrt(peft["r"]) if peft.get("use_rslora") else peft["lora_alpha"]
         optional = {"model": peft.get("base_model_name_or_path"), "prompt.template": _chat_template(name)}
         settings = {"lora.rank": peft["r"], "lora.alpha": alpha}
+        if exported := model_file(name, SHAPE_FILE):
+            files[ADAPTER_CONFIG] = json.dumps(peft | {SHAPE_KEY: json.loads(exported.read_bytes())}).encode()
+        shape = shape_of(files)
+        settings |= dict(zip(_SHAPE, (bool(shape.labels), shape.layers, len(shape.tokens), 0), strict=True))
+        if shape.template:
+            settings["prompt.system"], optional["prompt.template"] = "", None
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise AfcurlError(f"The {ADAPTER_CONFIG} of {name} is not that of a LoRA adapter.") from error
     return Initial(files, settings | {key: value for key, value in optional.items() if value})
@@ -68,9 +76,8 @@ def with_initial(config: Config, fixed: Collection[str]) -> tuple[Config, set[st
     inherited, given = dict(read_initial(config.init).settings), flatten(config.model_dump())
     for key in _SIZES:
         if key in fixed and given[key] != inherited[key]:
-            raise AfcurlError(
-                f"{key} is {inherited[key]:g} in {config.init}, so it cannot be {given[key]:g}. Leave it unset."
-            )
+            old, new = (str(x[key]).lower().removesuffix(".0") for x in (inherited, given))
+            raise AfcurlError(f"{key} is {old} in {config.init}, so it cannot be {new}. Leave it unset.")
     if not (run := RunFolder(Path(config.init))).exists:
         return with_defaults(config, inherited, fixed), {*fixed, *inherited}, None
     earlier, task = flatten(run.config().model_dump()), run.task()

@@ -22,6 +22,7 @@ Reading = Literal["correct", "lenient", "forced"]
 Variation = Callable[[Problem, Random], Problem]
 
 MOST_HELD_OUT = 0.2
+DECIDING = "Give your decision in the format {marker}."
 COMPARISON_DETAILS = ("balanced", "reward_change")  # fields of every comparison, which only some kinds fill
 _LOOKED_AT = 2000
 
@@ -195,6 +196,11 @@ class Kind:
     def teaching(self, rows: int) -> Teaching | None:
         """Return how the golds are taught, or None if only working is worth teaching."""
         return None
+
+    @property
+    def suits_label_tokens(self) -> bool:
+        """Its answers are a fixed list, and their spelling tells a model little."""
+        return False
 
     def reply(self, problem: Problem) -> Reply:
         return Reply(problem.answer)

@@ -19,7 +19,7 @@ from afcurl.grading.forms import form_of
 from afcurl.grading.labels import label_of, tidy
 from afcurl.problems.layouts import Example
 from afcurl.tasks.classical import classify
-from afcurl.tasks.kind import MOST_HELD_OUT, Golds, Kind, MainChange, MainScore, Teaching
+from afcurl.tasks.kind import DECIDING, MOST_HELD_OUT, Golds, Kind, MainChange, MainScore, Teaching
 
 log = logging.getLogger(__name__)
 
@@ -111,9 +111,14 @@ class Labels(Kind):
             "batch_size": 16 if are_many else 8,
             "optimizer.average": 0.98 if are_many else 0.9,
             "validation.problems": min(1000, max(200, 4 * labels)),
-            "prompt.system": "Give your decision in the format {marker}.",
+            "prompt.system": DECIDING,
         }
         return Teaching(examples, 1e-3 if are_many else 1.5e-3, max(400, 40 * labels), settings)
+
+    @property
+    def suits_label_tokens(self) -> bool:
+        """A base already knows what a sum's digits and an option's letter stand for."""
+        return not self.may_be_sums and not all(len(label) == 1 and label.isalpha() for label in self.labels)
 
     def prefers_solutions(self, share: float) -> bool:
         """A few explained rows do not outweigh a file of labels."""

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Optimizer
 from afcurl.core.distributed import Group
 from afcurl.core.errors import AfcurlError
+from afcurl.core.shape import shape_of
 from afcurl.core.types import Plan, Problem
 from afcurl.grading.judge import Judge
 from afcurl.grading.rewards import Rewards
@@ -23,6 +25,7 @@ from afcurl.runs.folder import RunFolder
 from afcurl.runs.initial import read_initial
 from afcurl.tasks.kind import Kind, MainScore
 from afcurl.tasks.splits import Splits
+from afcurl.trainer.base_on_dev import BaseOnDev
 from afcurl.trainer.loggers.callbacks import Callback, Callbacks
 from afcurl.trainer.loggers.logger import Logger, Loggers
 from afcurl.trainer.loggers.progress import TRAINING, ProgressLogger
@@ -31,6 +34,7 @@ from afcurl.trainer.loggers.weights_and_biases import WeightsAndBiases
 from afcurl.trainer.loop import Trainer
 from afcurl.trainer.saving import saving
 from afcurl.trainer.setup import Setup
+from afcurl.trainer.shaping import new_shape
 from afcurl.trainer.stages.reward.stage import RewardStage
 from afcurl.trainer.stages.stage import Stage
 from afcurl.trainer.stages.teach import TeachStage, taught_tokens
@@ -51,11 +55,21 @@ def run_steps(
     callbacks: Sequence[Callback],
 ) -> None:
     """Only the process that leads has the `run` and its checkpoint."""
-    config, kind, chat = setup.config, setup.task.kind, open_chat(setup.config.for_model)
+    config, kind = setup.config, setup.task.kind
+    files = group.files_from_leader(resumed.files if resumed else {})
+    initial = (
+        group.files_from_leader(read_initial(config.init).files if run else {}) if config.init and not files else {}
+    )
+    shape = shape_of(files) if files else new_shape(config, kind, setup.splits.train, shape_of(initial))
+    chat = open_chat(config.for_model, shape)
     lengths = dict(zip(map(id, setup.splits.train), chat.prompt_lengths(setup.splits.train), strict=True))
     most = config.prompt.max_tokens
     splits = setup.splits.without(lambda one: lengths[id(one)] > most, f"are over prompt.max_tokens ({most})")
-    files = group.files_from_leader(resumed.files if resumed else {})
+    step = group.from_leader(resumed.step if resumed else 0)
+    validates_base = validate_first and step == 0 and not config.init and (shape or not config.grades_with_users_code)
+    base = BaseOnDev(config, kind, splits.dev, run, group, progress)
+    # A model of another shape is no control, so the whole base is opened first, and alone.
+    of_base = base.attempts(partial(_whole_base, config, judge, kind, splits.dev)) if validates_base and shape else None
     model = open_model(
         config.for_model,
         chat,
@@ -73,16 +87,16 @@ def run_steps(
         raise AfcurlError(
             f"Every row of {lost} is too long, so the model could never give it. Raise prompt.max_tokens."
         )
-    if config.init and not files:
-        model.policy.adapter.start_from(group.files_from_leader(read_initial(config.init).files if run else {}))
-    if not files:
+    if initial:
+        model.policy.adapter.start_from(initial)
+    if not files and not shape.is_cut:
         check_trainable(model.policy)
     stages = make_stages(setup, sampler, splits, group, rewards)
     updater = make_updater(model, config.optimizer)
 
     first_state = {name: value for stage in stages for name, value in stage.first_state.items()}
     start = resumed or Checkpoint(0, first_state, updater.files())
-    step, state = group.from_leader([start.step, start.state])
+    state = group.from_leader(start.state)
     updater.load(files or group.files_from_leader(start.files))
     if run:
         _begin(run, setup, splits, model.plan)
@@ -99,12 +113,19 @@ def run_steps(
         trainer = Trainer(
             config, in_use, stages, updater, splits.dev, kind, scores, saver, logger, group, progress, rewards
         )
-        if validate_first and step == 0 and not (config.init or config.grades_with_users_code):
-            trainer.validate_base(run)
+        if validates_base:
+            trainer.add_validation(0, of_base or base.attempts(in_use.untrained), base.digest)
         elif validate_first:
             trainer.validate(step)
         progress.begin(TRAINING, config.steps, min(step, config.steps))
         trainer.take_steps(step, first_state | state)
+
+
+def _whole_base(config: Config, judge: Judge, kind: Kind, dev: Sequence[Problem]) -> LocalSampler:
+    chat = open_chat(config.for_model)
+    longest = chat.with_tools().longest_prompt(map(kind.told, dev))
+    model = open_model(config.for_model, chat, sequences=len(dev), prompt_tokens=longest)
+    return LocalSampler(model, judge, config.sampling.in_use(), kind=kind).untrained()
 
 
 def make_stages(setup: Setup, sampler: LocalSampler, splits: Splits, group: Group, rewards: Rewards) -> list[Stage]:

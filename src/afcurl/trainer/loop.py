@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from time import perf_counter
-from typing import Any
 
 from afcurl.core.attempts import Attempt
 from afcurl.core.config import Config
@@ -14,11 +13,9 @@ from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
 from afcurl.results.scores import summarise
 from afcurl.results.stopping import has_stalled
-from afcurl.results.survey import surveyed_attempts
-from afcurl.results.validation import Validation, base_attempts_nearby, base_digest
+from afcurl.results.validation import Validation
 from afcurl.rollout.attempts import Assignment, attempts_in_order
 from afcurl.rollout.local import LocalSampler
-from afcurl.runs.folder import RunFolder
 from afcurl.tasks.kind import Kind, MainScore
 from afcurl.trainer.loggers.logger import Logger
 from afcurl.trainer.saving import Saver
@@ -74,35 +71,17 @@ class Trainer:
             if self.dev and self.config.validates_at(step):
                 self.validate(step)
 
-    def validate_base(self, run: RunFolder | None) -> None:
-        """Validate the untrained model, or take its attempts from the survey or from a run beside this one."""
-        digest = base_digest(self.config, self.dev, self.kind) if run else None
-        saved = self.group.from_leader(self._saved_base(run, digest) if run and digest else None)
-        attempts = [Attempt(**fields) for fields in saved] if saved else self._attempts(0, self.sampler.untrained())
-        self._add_validation(0, attempts, digest)
-
-    def _saved_base(self, run: RunFolder, digest: str) -> list[dict[str, Any]] | None:
-        if run.is_surveyed and len(surveyed := surveyed_attempts(run, digest, {}).in_order()) == len(self.dev):
-            return [asdict(attempt) for attempt in surveyed]
-        if saved := base_attempts_nearby(run, digest, self.dev):
-            log.info("Another run in this folder has measured the untrained model, and its replies are used again.")
-        return saved
-
     def validate(self, step: int) -> None:
-        self._add_validation(step, self._attempts(step, self.sampler))
-
-    def _attempts(self, step: int, sampler: LocalSampler) -> list[Attempt]:
         work = Assignment(f"Validating step {step}", self.dev, self.config.seed)
         with self.updater.as_shipped():
-            attempts = attempts_in_order(sampler, work, self.progress, self.group)
-        if not self.rewards:
-            return attempts
-        # One process scores them, so that all agree even if a function draws at random.
-        pairs = zip(attempts, self.dev, strict=True) if self.group.leads else ()
-        scored = self.group.from_leader([asdict(self.rewards.scored(*pair)) for pair in pairs])
-        return [Attempt(**fields) for fields in scored]
+            attempts = attempts_in_order(self.sampler, work, self.progress, self.group)
+        self.add_validation(step, attempts)
 
-    def _add_validation(self, step: int, attempts: Sequence[Attempt], digest: str | None = None) -> None:
+    def add_validation(self, step: int, attempts: Sequence[Attempt], digest: str | None = None) -> None:
+        if self.rewards:  # One process scores them, so that all agree even if a function draws at random.
+            pairs = zip(attempts, self.dev, strict=True) if self.group.leads else ()
+            scored = self.group.from_leader([asdict(self.rewards.scored(*pair)) for pair in pairs])
+            attempts = [Attempt(**fields) for fields in scored]
         scores = summarise(attempts, 1, self.sampler.sampling.max_new_tokens, self.kind)
         stage = next((stage.name for stage in self.stages if step in stage.steps), None)
         validation = Validation(step, scores, attempts, stage, digest)

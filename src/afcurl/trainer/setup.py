@@ -77,9 +77,11 @@ def new_setup(recipe: Recipe, given: Given, workplace: Workplace | None = None) 
         fixed = {*fixed, "sampling.max_new_tokens"}
     setup = _planned(config, _Data(sets, given, parent), fixed, workplace)
     judge_for(kind, setup.config.for_judge)  # A mistake in the user's code shows before the seconds that torch takes.
+    from afcurl.trainer.shaping import with_shape
     from afcurl.trainer.token_limits import with_token_limits
 
-    return replace(setup, config=with_token_limits(setup.config, setup.splits, fixed), recipe=recipe.name)
+    config = with_shape(setup.config, kind, setup.splits.train, fixed)
+    return replace(setup, config=with_token_limits(config, setup.splits, fixed), recipe=recipe.name)
 
 
 def stored_setup(recipe: Recipe, given: Given, workplace: Workplace) -> Setup:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from afcurl.core.attempts import Attempt
 from afcurl.core.config import Config, with_defaults
+from afcurl.core.shape import shape_of
 from afcurl.core.types import Problem
 from afcurl.results.survey import Finding, Survey, Way, surveyed_attempts
 from afcurl.results.validation import base_digest
@@ -137,6 +138,6 @@ class _Untrained:
         from afcurl.rollout.opening import open_chat, open_model
 
         settings = self._config.for_model
-        chat = open_chat(settings)
+        chat = open_chat(settings, shape_of(self._adapter))
         longest = chat.longest_prompt(self._problems) + max(len(chat.encode(x)) for x in TERSE_PROMPTS.values())
         return open_model(settings, chat, sequences=len(self._problems), prompt_tokens=longest, adapter=self._adapter)

@@ -21,6 +21,8 @@ def with_token_limits(config: Config, splits: Splits, fixed: Collection[str]) ->
         limits["prompt.max_tokens"] = _prompt_limit(chat, splits.train)
     if config.teach.enabled:
         longest, limit = _longest_reply(chat, config, splits), config.sampling.max_new_tokens
+        if config.size.vocabulary and not config.teach.label_tokens:  # Rare words then take more tokens.
+            longest *= 2
         most = _MOST_WORKING if config.teach.shows_solutions and not config.teach.thoughts else _MOST_TOKENS
         if "sampling.max_new_tokens" not in fixed:
             # A new answer may be a little longer than any that training has.

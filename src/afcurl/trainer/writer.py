@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from afcurl.core.config import Config, override
+from afcurl.core.shape import shape_of
 from afcurl.core.types import Problem, derive_seed
 from afcurl.core.weights import weights_digest
 from afcurl.grading.judge import system_prompt
@@ -83,7 +84,7 @@ class Writer:
         self._check_student()
         settings = max(self.draws, key=lambda draw: draw.sampling.max_new_tokens).for_model
         adapter = self._workplace.initial_adapter(self._student) if self._student.teaches_itself else {}
-        chat = open_chat(settings)
+        chat = open_chat(settings, shape_of(adapter))
         longest = chat.longest_prompt(self._problems)
         return open_model(settings, chat, sequences=len(self._problems), prompt_tokens=longest, adapter=adapter)
 

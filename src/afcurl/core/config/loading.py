@@ -23,6 +23,8 @@ _FREE_TABLE = "prompt.template_args."  # its keys belong to the model's template
 _OPTION_KEYS = {
     "max_new_tokens": "sampling.max_new_tokens",
     "target": "columns.target",
+    "layers": "size.layers",
+    "max_mb": "size.max_mb",
     "teacher": "teacher.model",
     "budget": "budget.tokens",
 }
@@ -82,7 +84,7 @@ def override_for_use(config: Config, settings: Mapping[str, Any], k: int = 1) ->
     return override(config, ({"sampling.greedy": False} if draws else {}) | flatten(settings)).in_use(k)
 
 
-def with_options(settings: Mapping[str, Any] | None, **options: Names | int | None) -> dict[str, Any]:
+def with_options(settings: Mapping[str, Any] | None, **options: Names | float | None) -> dict[str, Any]:
     """A verb's `settings`, and over them the options that were given, each under its setting's key."""
     merged = flatten(settings or {})
     for name, value in options.items():

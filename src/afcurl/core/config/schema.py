@@ -58,6 +58,7 @@ class Teach(Section):
     warmup_steps: Count = _setting(10, "Steps over which that rate is reached. It then falls to a tenth.")
     balanced: bool = _setting(True, "Teach every label equally often, unless it has very few rows.")
     thoughts: bool = _setting(False, "Teach each solution whole, with its thought, as in distilling a model.")
+    label_tokens: bool = _setting(False, "Give each label one token, with a trained row, and the shortest prompt.")
     swap: bool = _setting(False, "In calls, swap each value that is copied from the request for another row's.")
     dev_after: Count = _setting(0, "After this step, validation ends and the dev rows are taught too. 0 is never.")
 
@@ -91,6 +92,17 @@ class Budget(Section):
         3, "Under a budget, the model's own tries at a solution for a row. Each is made only if the last failed."
     )
     room: Positive = _setting(1024, "The tokens that stand for no limit, where a run is compared with that.")
+
+
+class Size(Section):
+    max_mb: Weight = _setting(
+        0.0, "Choose the other three so that the GGUF file has at most so many MB. 0 is no limit."
+    )
+    layers: Count = _setting(0, "Train and ship only the first so many layers. 0 is all.")
+    vocabulary: Count = _setting(0, "Keep so many tokens: every byte, then the data's own, then common ones. 0 is all.")
+    precision: Annotated[Literal["", "f16", "q8_0", "q4_0"], FOLDED] = _setting(
+        "", "That of a GGUF file, unless `export` is given one: f16, q8_0 or q4_0. Empty is f16."
+    )
 
 
 class Focus(Section):
@@ -357,6 +369,7 @@ class Config(Section):
     teach: Teach = Teach()
     teacher: Teacher = Teacher()
     budget: Budget = Budget()
+    size: Size = Size()
     sampling: Sampling = Sampling()
     focus: Focus = Focus()
     baseline: Baseline = Baseline()

@@ -1,7 +1,7 @@
 """Arguments whose values are copied from the request."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 Way = Literal["words", "lowercase words", "characters"]
@@ -39,6 +39,18 @@ def way_of_copying(cases: Sequence[tuple[Any, str]]) -> Way | None:
         if sum(bool(places_of(item, request, way)) for item, request in texts) >= _NEARLY_ALL * len(texts):
             return way
     return None
+
+
+def in_request_order(arguments: Mapping[str, Any], request: str) -> dict[str, Any]:
+    """A model that reads the request from left to right leaves less out. Values that are not in it come last."""
+
+    def place(key: str) -> int:
+        texts = [str(item).lower() for item in items_of(arguments[key]) if type(item) in (str, int, float)]
+        starts = [start for text in texts for start in places_of(text, request, "lowercase words")]
+        unspaced = [start for text in texts if not text.isascii() for start in places_of(text, request, "characters")]
+        return min(starts or unspaced, default=len(request))
+
+    return {key: arguments[key] for key in sorted(arguments, key=place)}
 
 
 def items_of(value: Any) -> list[Any]:

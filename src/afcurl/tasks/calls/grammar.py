@@ -9,6 +9,7 @@ from afcurl.tasks.calls.copying import Way, pieces_of
 from afcurl.tasks.calls.schemas import Schema
 from afcurl.tasks.kind import Marks
 
+_BITS = 64  # in the parameter of a rule
 _COMPACT = {"whitespace_flexible": False, "lenient": True}
 _ANNOTATIONS = {"description", "title", "default", "examples", "nullable"}
 
@@ -22,6 +23,7 @@ def call_grammar(
     several: bool,
     may_decline: bool,
 ) -> str:
+    copied = copied if request.strip() else {}
     calls = 'call ("," call)*' if several else "call"
     declining = f" | {_text(NO_CALL_IN_WORDS)}" if may_decline else ""
     rules = [
@@ -31,8 +33,7 @@ def call_grammar(
     for number, (name, schema) in enumerate(functions.items()):
         opening = _text(f'{{"name":{compact(name)},"arguments":')
         rules.append(f'call{number}: {opening} arguments{number} "}}"')
-        ways = copied.get(name, {}) if request.strip() else {}
-        rules += _arguments(f"arguments{number}", schema, ways)
+        rules += _arguments(f"arguments{number}", schema, copied.get(name, {}))
     for way in sorted({way for name in functions for way in copied.get(name, {}).values()}):
         chunks = [compact(piece)[1:-1] for piece in pieces_of(request, way)]
         rules.append(f"{_span(way)}_TEXT: %regex {json.dumps({'substring_chunks': chunks})}")
@@ -40,21 +41,27 @@ def call_grammar(
     return "\n".join(rules)
 
 
+def takes_any_order(schema: Schema) -> bool:
+    """Otherwise the arguments come in the schema's order."""
+    return not schema.get("additionalProperties") and len(schema.get("properties", ())) <= _BITS
+
+
 def _arguments(rule: str, schema: Schema, ways: Mapping[str, Way]) -> list[str]:
-    """Each argument comes at most once, in the schema's order. A rule for each place keeps the grammar linear."""
-    if schema.get("additionalProperties"):
+    """Each argument comes at most once. The rule's parameter has a bit for each that has been written."""
+    if not takes_any_order(schema):
         return [f"{rule}: {_json(schema, schema)}"]
-    rules = [f'{rule}: "{{" {rule}_first0 "}}"']
-    for place, (key, own) in enumerate(schema["properties"].items()):
-        member, first, rest = (f"{rule}_{part}" for part in (f"member{place}", "first", "rest"))
-        is_optional = key not in schema.get("required", ())
-        rules += [
-            f"{member}: {_text(compact(key) + ':')} {_value(own, ways.get(key), schema)}",
-            f"{first}{place}: {member} {rest}{place + 1}" + (f" | {first}{place + 1}" if is_optional else ""),
-            f'{rest}{place}: "," {member} {rest}{place + 1}' + (f" | {rest}{place + 1}" if is_optional else ""),
-        ]
-    end = len(schema["properties"])
-    return [*rules, f'{rule}_first{end}: ""', f'{rule}_rest{end}: ""']
+    if not (properties := schema["properties"]):
+        return [f'{rule}: "{{}}"']
+    # A schema lists its required arguments first.
+    required = sum(key in properties for key in set(schema.get("required", ())))
+    rules, first = [], [] if required else ['"}"']
+    rest = [f'"}}" %if is_ones([0:{required}])' if required else '"}"']
+    for bit, (key, own) in enumerate(properties.items()):
+        member = f"{rule}_member{bit}"
+        rules.append(f"{member}: {_text(compact(key) + ':')} {_value(own, ways.get(key), schema)}")
+        first.append(f"{member} {rule}_rest::{1 << bit:#x}")
+        rest.append(f'"," {member} {rule}_rest::set_bit({bit}) %if bit_clear({bit})')
+    return [f'{rule}: "{{" ({" | ".join(first)})', f"{rule}_rest::_: " + "\n  | ".join(rest), *rules]
 
 
 def _value(schema: Any, way: Way | None, root: Schema) -> str:

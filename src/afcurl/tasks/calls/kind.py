@@ -17,8 +17,8 @@ from afcurl.problems.calls import CALL_COLUMNS
 from afcurl.problems.chats import is_chat
 from afcurl.problems.conversations import CALL, ends_with_result, row_of
 from afcurl.problems.layouts import Example
-from afcurl.tasks.calls.copying import LEAST_COPIES, Way, way_of_copying
-from afcurl.tasks.calls.grammar import call_grammar
+from afcurl.tasks.calls.copying import LEAST_COPIES, Way, in_request_order, way_of_copying
+from afcurl.tasks.calls.grammar import call_grammar, takes_any_order
 from afcurl.tasks.calls.schemas import NO_ARGUMENTS, Schema, call_schema, check_call, declared, in_order, inferred
 from afcurl.tasks.calls.scores import field_scores, field_tables
 from afcurl.tasks.calls.swapping import Swapper
@@ -126,7 +126,12 @@ class Calls(JsonValues):
     def files(self, tools: str) -> Mapping[str, str]:
         shared = Problem("", tools=tools)
         values = {"tools.json": json.loads(self.tools(shared)), "schema.json": call_schema(self._offered(shared))}
-        return {name: json.dumps(value, indent=1, ensure_ascii=False) + "\n" for name, value in values.items()}
+        texts = {name: json.dumps(value, indent=1, ensure_ascii=False) + "\n" for name, value in values.items()}
+        if functions := self._offered(shared):
+            marks = Marks("", json.dumps(CALL) if self.makes_several else "", "")
+            grammar = call_grammar("", functions, {}, marks, several=self.makes_several, may_decline=True)
+            texts["grammar.lark"] = f"%llguidance {{}}\n{grammar}\n"
+        return texts
 
     def tools(self, problem: Problem) -> str:
         functions = [{"name": name, "description": "", "parameters": own} for name, own in self.functions.items()]
@@ -176,7 +181,10 @@ class Calls(JsonValues):
         offered, texts = self._offered(problem), []
         for call in calls:
             schema = offered.get(call["name"], {})
-            texts.append(compact({"name": call["name"], "arguments": in_order(call["arguments"], schema, schema)}))
+            arguments = in_order(call["arguments"], schema, schema)
+            if takes_any_order(schema):
+                arguments = in_request_order(arguments, problem.prompt)
+            texts.append(compact({"name": call["name"], "arguments": arguments}))
         return Reply(",".join(texts))
 
     def variation(self, problems: Sequence[Problem]) -> Variation:
@@ -243,7 +251,7 @@ def _copied(uses: Uses) -> dict[str, dict[str, Way]]:
 def _inferred(
     arguments: Mapping[str, Sequence[tuple[Any, str]]], copied: Mapping[str, Way], with_enums: bool
 ) -> Schema:
-    """The arguments are listed as requests usually have them, so that the model reads from left to right."""
+    """The arguments are listed as requests usually have them, for a server that allows only the listed order."""
 
     def usual_place(key: str) -> float:
         places = [(request.lower().rfind(str(value).lower()), len(request)) for value, request in arguments[key]]

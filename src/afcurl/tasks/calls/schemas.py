@@ -92,7 +92,7 @@ def _call_of(name: Schema, arguments: Schema) -> Schema:
 
 
 def in_order(value: Any, schema: Any, root: Schema) -> Any:
-    """Put every object's keys in its schema's order, which is the only one that a server's grammar allows."""
+    """Put every object's keys in its schema's order, which is the only one that a schema's grammar allows."""
     properties: Schema = {}
     items: Schema = {}
     for part in _parts(schema, root):
