@@ -33,7 +33,7 @@ def test_the_walkthrough_runs_as_written_but_shorter(cli):
             script = "trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n" + block
             done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
-    for expected in ("Problems: 800", "open (", "After step 2", "test.csv, 4 problems", "3 of 3 rows", "145 MB"):
+    for expected in ("Problems: 800", "open (", "After step 2", "test.csv, 4 problems", "3 of 3 rows", "144.8 MB"):
         assert expected in shown
     assert re.search("^(Answer: |No marked answer)", shown, re.MULTILINE)
     assert (port in Path("vent/eval/results.md").read_text()) == HAS_LLAMA_CPP

@@ -63,8 +63,8 @@ def test_results_have_short_reprs(model_folder):
     before, after = (f"{line['balanced_accuracy']:.1%}" for line in (run.before, run.after))
     assert repr(run) == f"<Run 'run': 6 steps, balanced accuracy {before} to {after} on 2 dev problems>"
     results = afcurl.evaluate(run, "a.csv")
-    assert repr(results).startswith("[<run on a.csv, 10 problems: balanced accuracy 0.0%, control ")
-    assert len(repr(results)) < 250
+    assert repr(results).startswith("[<run: Worse than TF-IDF with a linear SVM. Balanced accuracy is 0.0%")
+    assert len(repr(results)) < 700
     assert repr(afcurl.data("a.csv")) == "<Dataset 'a.csv': 10 problems, answers: labels>"
 
 
@@ -86,7 +86,6 @@ def test_results_have_short_reprs(model_folder):
         (lambda: afcurl.evaluate([object()], "sensors"), "must be a name or a path"),
         (lambda: afcurl.evaluate("run", "sensors", k="2"), "must be a whole number"),
         (lambda: afcurl.report(3), "must be a name or a path"),
-        (lambda: afcurl.export("run"), "Say where it goes"),
     ],
 )
 def test_a_mistake_names_its_remedy(call, message):

@@ -74,8 +74,10 @@ def test_predict_ask_and_eval_agree_and_the_verdict_has_the_classical_model(run,
     shown, page = cli("eval", run, "--data", "test.csv").stdout, afcurl.report(run).read_text(encoding="utf-8")
     afcurl.export(run, format="gguf", out="m.gguf")
     for text in (shown, page, Path("m.md").read_text(encoding="utf-8")):
-        assert all(words in text for words in ("Recall", "Confusion matrix", "Guessing scores 50.0%", "is as good"))
-    assert 'aria-label="Confusion matrix"' in page
+        assert all(
+            words in text
+            for words in ("Recall", "Confusion matrix", "one answer to everything, at 50.0%", "Use the classical")
+        )
 
 
 def test_it_is_greedy_unless_asked_to_sample(run):

@@ -8,13 +8,13 @@ from statistics import fmean
 import folders
 import numpy
 import pytest
+from verdicts import verdict_on
 
 import afcurl
 from afcurl import AfcurlError
 from afcurl.core.attempts import Attempt
 from afcurl.core.stats import paired_change, paired_difference
 from afcurl.results.comparison import compare
-from afcurl.results.verdict import headline
 from afcurl.tasks.reward import NoGolds, UserReward
 
 ROWS = [{"Prompt": f"Pump {n}?", "Letter": "ae"[n % 2], "n": n} for n in range(20)]
@@ -65,11 +65,11 @@ def test_a_model_learns_its_reward_and_every_view_says_so(model_folder, cli):
     change = result["reward_change"]
     assert result["verdict"] == "better" and change["low"] > 0 and result["accuracy"] is result["gain"] is None
     assert change["difference"] == pytest.approx(result["reward"] - result["base"]["reward"])
-    assert "Better than its base by your reward" in repr(results) and "reward " in repr(run)
+    assert "Better than every cheaper alternative. Reward is" in repr(results) and "reward " in repr(run)
     afcurl.export(run, out="adapter")
     for page in (afcurl.report(run), "adapter/README.md", "run/eval/results.md"):
         text = Path(page).read_text(encoding="utf-8")
-        assert "by your reward" in text and "Term vowels" in text and "Accuracy" not in text
+        assert "Reward is " in text and "Term vowels" in text and "Accuracy" not in text
     assert "term vowels" in Path("run/eval/completions.csv").read_text(encoding="utf-8")
     (predicted,) = afcurl.predict(run, UNSEEN[:1])
     assert predicted["prediction"] == cli("ask", "run", "Fan 0?", "--json").records[0]["completion"].strip()
@@ -82,7 +82,7 @@ def test_it_resumes_bit_for_bit_from_python_and_from_a_file(model_folder, cli):
     train(model_folder)
     Path("mine.py").write_text(SOURCE)
     shown = cli("train", "run/config.toml", "--out=run", "--steps=6", "--set=reward.function=mine.py:letters").stdout
-    assert folders.outcome("run") == folders.outcome("whole") and "the reward went from" in shown
+    assert folders.outcome("run") == folders.outcome("whole") and "Reward is " in shown
     assert any(line["grad_norm"] for line in folders.lines("run/metrics.jsonl")[2:])
     assert "Term letters" in cli("eval", "run", "--data", "run/data/data.jsonl", "--limit", 3).stdout
 
@@ -183,21 +183,19 @@ def test_one_text_for_every_question_is_no_success():
         return [[Attempt(f"{n}?", "", text.format(n), 5, True, None, *[False] * 3, **fields)] for n in range(20)]
 
     assert compare(attempts("It is {}", 1.0), attempts("{}", 0.0), BY_REWARD).verdict == "better"
-    assert "one answer to everything, 'I do not know'" in headline(
-        compare(attempts("I do not know", 1.0), attempts("{}", 0.0), BY_REWARD)
-    )
+    verdict = verdict_on(attempts("I do not know", 1.0), attempts("{}", 0.0), BY_REWARD)
+    assert "one answer to everything, 'I do not know'" in verdict.headline
 
 
-def test_a_term_that_was_given_up_is_named_in_the_headline():
+def test_a_term_that_was_given_up_is_named():
     def attempts(five, topic):
         fields = {"terms": {"five": five, "topic": topic}, "reward": 2 * five + topic}
         return [[Attempt(f"{n}?", "", str(n), 5, True, None, *[False] * 3, **fields)] for n in range(20)]
 
-    assert (
-        headline(compare(attempts(1, 0), attempts(0, 1), BY_REWARD))
-        == "Better than its base by your reward. Its topic fell."
-    )
-    assert headline(compare(attempts(1, 1), attempts(0, 1), BY_REWARD)) == "Better than its base by your reward."
+    assert verdict_on(attempts(1, 0), attempts(0, 1), BY_REWARD).notes == [
+        "The term five rose from 0.000 to 1.000.",
+        "The term topic fell from 1.000 to 0.000.",
+    ]
 
 
 def test_a_pasted_file_without_golds_gives_the_rows_of_a_clean_one():

@@ -35,7 +35,7 @@ def test_a_run_leaves_its_logs_and_an_adapter_that_peft_loads(train):
     assert all(m["accuracy"] == m["boxed_rate"] == 0 for m in metrics)
     assert [v["step"] for v in lines("run/validation.jsonl")] == [0, 3]
     assert "Training: 3/3  reward" in result.stderr and "Training: 2/3" in result.stderr
-    assert all(words in result.stdout for words in ("Before", "After step 3", "Lenient", "Forced", "Guessing"))
+    assert all(words in result.stdout for words in ("Before", "After step 3", "format forgiven", "Next: "))
     ids = torch.tensor([[5, 9, 40]])
     loaded = peft.AutoPeftModelForCausalLM.from_pretrained(str(Path("run/adapter").resolve()))
     assert not loaded(ids).logits.allclose(tiny.model()(ids).logits)

@@ -43,10 +43,10 @@ def test_a_run_is_compared_with_its_own_base_which_is_sampled_once(train, cli, m
     assert (first["verdict"], first["learned"], first["step"], second["model"]) == ("better", "skill", 2, "b")
     assert first["gain_low"] < first["gain"] < first["gain_high"]
     assert json.loads(Path("a/eval/results.json").read_text()) == [first, second]
-    assert "it gained skill" in Path("a/eval/results.md").read_text()
+    assert "Better than every cheaper alternative" in Path("a/eval/results.md").read_text()
     requests.clear()
     shown = cli("eval", model_folder, "b", "--data", "test.csv", "--set", "seed=42", "--out", "elsewhere").stdout
-    assert not requests and "Better than its base" in shown and "Think chars" in shown
+    assert not requests and "Better than every cheaper alternative" in shown and "Think chars" in shown
     assert "verdict" not in cli("eval", "a", "--data", "test.csv", "--no-base", "--json").records[0]
     assert "was trained on" in cli("eval", "a", "--data", "train.csv", "--no-base").stderr
 

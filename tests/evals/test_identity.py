@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -39,14 +40,17 @@ def train(model_folder, monkeypatch):
 
 
 def titles(run="run"):
+    """Return what each verdict of the card was measured on, and with."""
     shutil.rmtree("out", ignore_errors=True)
-    card = (afcurl.export(run, format="adapter", out="out") / "README.md").read_text()
-    return [line[4:].replace("\\", "") for line in card.splitlines() if line.startswith("### ")]
+    card = (afcurl.export(run, format="adapter", out="out") / "README.md").read_text().replace("\\", "")
+    return [
+        part.partition("\n")[0] + "".join(re.findall("This was measured( with .*)[.]", part))
+        for part in card.split("\n### On ")[1:]
+    ]
 
 
-def verdict(run="run"):
-    found = read_runs([run])[0].comparison()
-    return found.problems, found.accuracy
+def problems_and_scores(run="run"):
+    return [(one.result.scores.problems, one.result.verdict.score.value) for one in read_runs([run])[0].evidence]
 
 
 def test_card_and_report_show_the_runs_own_settings_on_the_most_problems_and_label_the_rest(train):
@@ -57,23 +61,23 @@ def test_card_and_report_show_the_runs_own_settings_on_the_most_problems_and_lab
     for other in ({"sampling.temperature": 1}, {"prompt.system": "Hi."}, {"grader.relative_tolerance": 1e9}):
         (last,) = afcurl.evaluate("run", "test.csv", settings=other)
     assert last["accuracy"] == 1 and last["identity"]["settings"]["grader.relative_tolerance"] == 1e9
-    assert [title.removeprefix("test.csv, 40 problems, 64 tokens") for title in titles()] == [
+    assert [title.removeprefix("40 problems of test.csv") for title in titles()] == [
         "",
-        ", measured with sampling.temperature=1.0",
-        ', measured with prompt.system="Hi."',
-        ", measured with grader.relative_tolerance=1000000000.0",
+        " with sampling.temperature=1.0",
+        ' with prompt.system="Hi."',
+        " with grader.relative_tolerance=1000000000.0",
     ]
-    assert verdict() == (40, 0.9)
+    assert problems_and_scores() == [(40, 0.9)]
     assert "test.csv (sampling.temperature=1.0)" in afcurl.report("run").read_text()
 
 
 def test_a_run_measured_under_anothers_settings_keeps_its_own_result(train):
     train("a", **{"grader.relative_tolerance": 1e9}), train("b")
     afcurl.evaluate(["a", "b"], "test.csv")
-    assert titles("b")[0].startswith("validation") and "This was measured with grader" in afcurl.report("b").read_text()
+    assert titles("b")[1] == "4 dev problems" and "This was measured with grader" in afcurl.report("b").read_text()
     afcurl.evaluate("b", "test.csv")
     afcurl.evaluate(["a", "b"], "test.csv")
-    assert verdict("b") == (40, 0.9) and titles("b")[0] == "test.csv, 40 problems, 64 tokens"
+    assert problems_and_scores("b") == [(40, 0.9)] and titles("b")[0] == "40 problems of test.csv"
 
 
 def test_a_problem_counts_once_whatever_names_it(train):
@@ -82,10 +86,10 @@ def test_a_problem_counts_once_whatever_names_it(train):
     for name in ("t.csv", "./t.csv", Path("t.csv").resolve(), shutil.copy("t.csv", "copy.csv")):
         afcurl.evaluate("run", name)
         assert sum("Say 1." in tiny.tokenizer().decode(one.prompt) and not one.until for one in train.requests) == 2
-    assert verdict()[0] == 6 and len(titles()) == 1
+    assert len(problems_and_scores()) == 1 and len(titles()) == 1
     (result,) = afcurl.evaluate("run", questions("u.csv", [5, 6, 7, 7, 7]))
     assert result["problems"] == 5
-    assert verdict()[0] == 9
+    assert sorted(problems for problems, _ in problems_and_scores()) == [5, 6]
 
 
 def test_every_row_counts_and_each_question_is_asked_once(train):
@@ -117,7 +121,6 @@ def test_an_entry_of_format_1_is_shown_as_of_unknown_settings():
     shutil.copytree(DATA / "format-1", ".", dirs_exist_ok=True)
     assert [result.departures for result in history.filed(RunFolder(Path("run")))] == ["unknown settings"]
     assert "This was measured with unknown settings" in afcurl.report("run").read_text(encoding="utf-8")
-    assert titles()[-1].endswith("measured with unknown settings")
 
 
 def test_a_reward_term_of_the_users_is_logged_beside_ours_of_that_name(train):

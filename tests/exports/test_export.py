@@ -76,9 +76,9 @@ def test_the_adapter_comes_from_the_checkpoint_asked_for_with_that_steps_results
         folder = f"run/checkpoints/step-{step}"
         assert in_peft(model_folder, which)(IDS).logits.equal(in_peft(model_folder, folder)(IDS).logits)
     last, best = (Path(which, "README.md").read_text() for which in ("last", "best"))
-    assert "a.csv, 5 problems" in last and re.search(r"trained on \d of these", last)
-    assert "a.csv, 5 problems" not in best and "validation, 2 problems" in best and "for 2 steps" in best
-    assert "````text\n``` \\boxed{}\n````" in last and "Not distinguishable" in last
+    assert "5 problems of a.csv" in last and re.search(r"trained on \d of these", last)
+    assert "of a.csv" not in best and "On 2 dev problems" in best and "for 2 steps" in best
+    assert "````text\n``` \\boxed{}\n````" in last and "Next: " in last
     assert str(Path.cwd().parent) not in last
     recipe = tomllib.loads(re.search(r"(`{3,})toml\n(.*)\1", last, re.DOTALL)[2])
     assert recipe["optimizer"]["lr"] == 0.01 and recipe["data"] == ["a.csv"]
@@ -123,7 +123,8 @@ def test_other_models_are_sent_through_merged(architecture, cause):
     ("options", "message"),
     [
         ({"format": "ggfu"}, "Did you mean 'gguf'"),
-        ({"precision": "q4_0"}, "Use f16 or q8_0"),
+        ({"precision": "q4_k"}, "Use f16 or q8_0 or q4_0"),
+        ({"out": None}, "Say where it goes"),
         ({"run": "nowhere"}, "is not a run's folder"),
         ({"checkpoint": "best"}, "was not validated"),
         ({"out": "a.gguf"}, "a.md exists"),

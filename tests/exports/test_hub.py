@@ -62,7 +62,8 @@ def hub(monkeypatch, model_folder):
 
 def test_a_push_is_private_and_holds_the_export_without_any_path(hub, cli, model_folder):
     assert cli("export", "run", "--push", "me/pump").stdout.strip() == f"{hub.url}/me/pump"
-    assert hub.private and set(hub.files) == {"README.md", "adapter_config.json", "adapter_model.safetensors"}
+    adapter = {"adapter_config.json", "adapter_model.safetensors", "generation_config.json"}
+    assert hub.private and set(hub.files) == {"README.md", *adapter}
     assert hub.files["adapter_model.safetensors"] == Path("run/adapter/adapter_model.safetensors").read_bytes()
     assert b"from_pretrained('me/pump')" in hub.files["README.md"]
     assert not any(str(Path(model_folder).parent).encode() in content for content in hub.files.values())

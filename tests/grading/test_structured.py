@@ -236,7 +236,8 @@ def test_calls_are_taught_and_predicted_as_objects(model_folder, example, cli):
     with_tools, without = afcurl.predict(run, [rows[0], {"question": "Dim 0"}])
     assert with_tools["prediction"] == {"a": 1} and with_tools["confidence"] == pytest.approx(without["confidence"])
     assert afcurl.ask(run, "Dim 0").confidence == pytest.approx(with_tools["confidence"], abs=0.02)
-    assert 'Answers: {"a": 1} (8)' in cli("predict", "run", "run/data/data.jsonl").stdout
+    shown = cli("predict", "run", "run/data/data.jsonl").stdout
+    assert "8 of 8 rows have a prediction" in shown and "{" not in shown
 
 
 def test_no_split_of_commands_has_a_phrasing_of_another():

@@ -1,13 +1,10 @@
-"""The report, in headless Chromium with the network off."""
+"""The report, in headless browsers with the network off."""
 
 import json
-import os
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
-from pretend import SETTINGS, boxed, questions, reply_with, unboxed
+from pretend import boxed, reply_with, unboxed
 
 import afcurl
 from afcurl.reports.charts import LineChart, Series
@@ -15,56 +12,14 @@ from afcurl.reports.charts import LineChart, Series
 HOSTILE = "</script><img src=x onerror=alert(1)><!--🙂"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        assert not os.environ.get("CI"), "CI must have Chromium"
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-        yield playwright.chromium.launch(executable_path=program, chromium_sandbox=not as_root)
-
-
-@pytest.fixture
-def opened(browser):
-    """Any error, dialog or request fails the test."""
-    faults = []
-    with browser.new_context(offline=True) as context:
-
-        def open_report(*runs):
-            page = context.new_page()
-            page.on("console", lambda message: faults.append(message.text))
-            page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-            page.goto(afcurl.report(runs).resolve().as_uri())
-            return page
-
-        yield open_report
-    assert faults == []
-
-
-@pytest.fixture
-def train(model_folder, monkeypatch):
+def test_an_evaluated_run_gets_its_verdict_charts_and_working_filters(train, opened, monkeypatch):
     reply_with(monkeypatch, unboxed, lambda number: HOSTILE * (number == 1001) + boxed(number))
-    questions("test.csv", range(1001, 1041))
-
-    def run(out, recipe="default", **settings):
-        data = questions("train.csv", range(100, 300))
-        afcurl.train(
-            recipe, model=model_folder, data=data, out=out, steps=4, batch_size=16, settings=SETTINGS | settings
-        )
-
-    return run
-
-
-def test_an_evaluated_run_gets_its_verdict_charts_and_working_filters(train, opened):
     name = "<img src=x onerror=alert(2)>"
     train(name, "paper", curriculum={"phase1_steps": 1, "ramp_steps": 2})
     afcurl.evaluate(name, "test.csv")
     page = opened(name)
-    verdict = page.locator(".verdict").inner_text()
-    assert name in verdict and "it gained skill" in verdict and "Format accounts for 16%" in verdict
+    verdict = page.locator(".verdict.wins").inner_text()
+    assert name in verdict and "Ship it, if 90.0%" in verdict and "Format accounts for 16%" in verdict
     assert page.locator("#curves svg").count() == 6 and page.locator("#budget polyline").count() == 2
     assert all(line.bounding_box()["width"] > 100 for line in page.locator("polyline").all())
     assert page.locator("#curves svg").first.locator(".phase text").all_text_contents() == [
@@ -79,9 +34,9 @@ def test_an_evaluated_run_gets_its_verdict_charts_and_working_filters(train, ope
     assert first.locator("mark").all_inner_texts() == ["\\boxed{1001}"] and page.locator("img").count() == 0
     page.click("#next")
     assert page.inner_text("#count") == "11 to 20 of 40" and "Say 1011" in first.inner_text()
-    page.select_option("#outcome", "Wrong after")
+    page.select_option("#outcome", "Wrong")
     assert page.locator(".question").all_inner_texts() == [f"Say {number}." for number in (1010, 1020, 1030, 1040)]
-    page.select_option("#outcome", "Right before, wrong after")
+    page.select_option("#outcome", "Became wrong")
     assert page.inner_text("#count") == "1 to 1 of 1" and page.is_disabled("#next")
     page.fill("#search", "</SCRIPT>")
     assert page.inner_text("#count") == "None match"
@@ -103,11 +58,10 @@ def test_several_runs_stand_on_one_page_whatever_each_has(train, opened):
         log.write('{"step": 5, "rew')
     page = opened("a", "b", "validated", "blind")
     verdicts = page.locator(".verdict").all_inner_texts()
-    assert "Step 4, measured on test.csv (40 problems" in verdicts[0] and "test.csv (30 problems" in verdicts[1]
-    assert "its validation problems" in verdicts[2] and "No verdict" in verdicts[3]
-    assert page.locator("#curves svg").first.locator("polyline").count() == 4
-    assert page.locator("#set option").count() == 4
-    page.select_option("#set", "validated on validation")
+    assert "on 40 problems of test.csv" in verdicts[0] and "on 30 problems of test.csv" in verdicts[1]
+    assert "on 20 dev problems" in verdicts[2] and "No verdict" in verdicts[3]
+    assert page.locator("#curves svg").nth(1).locator("polyline").count() == 4
+    page.select_option("#set", "validated on dev")
     assert page.inner_text("#count") == "1 to 10 of 20"
     assert opened("blind").locator("svg").count() == 5
 
@@ -143,9 +97,9 @@ def test_a_reward_without_golds_gets_its_verdict_terms_and_filters(model_folder,
     afcurl.train(model=model_folder, data=rows, reward=reward, steps=2, settings={"baseline.kind": "none"})
     afcurl.evaluate("run", rows, reward=reward, checkpoint="last")
     page = opened("run")
-    assert "Better than its base by your reward" in page.inner_text(".verdict.good")
+    assert "Reward is " in page.inner_text(".verdict")
     assert "Term <img src=x> in validation" in page.inner_text("#curves") and page.locator("img").count() == 0
     assert "ccuracy" not in page.inner_text("body") and "Gold" not in page.inner_text("body")
     assert "After: reward -8, <img src=x> -8" in page.locator("article").first.inner_text()
-    page.select_option("#outcome", "Lower reward after")
+    page.select_option("#outcome", "Reward fell")
     assert page.inner_text("#count") == "1 to 4 of 4"

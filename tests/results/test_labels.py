@@ -5,12 +5,11 @@ from statistics import fmean
 
 import pytest
 from sklearn import metrics
+from verdicts import verdict_on
 
 from afcurl.core.attempts import Attempt
 from afcurl.core.types import Problem
-from afcurl.results.classical import beside_classical
 from afcurl.results.comparison import compare
-from afcurl.results.verdict import headline
 from afcurl.tasks.labels import Labels
 
 BITS = Labels(("0", "1"))
@@ -47,9 +46,10 @@ def test_the_interval_of_balanced_accuracy_covers_the_truth_with_a_rare_label():
 
 
 def test_one_answer_to_everything_is_called_that_first():
-    found = compare(answering(RARE, "0" * 1000), answering(RARE, "1" * 1000, marked=False), BITS)
+    sides = answering(RARE, "0" * 1000), answering(RARE, "1" * 1000, marked=False)
+    found = compare(*sides, BITS)
     assert (found.verdict, found.accuracy, found.learned) == ("one answer", 0.97, "format")
-    assert headline(found).startswith("It gives one answer to everything, '0'")
+    assert verdict_on(*sides, BITS).headline.startswith("It gives one answer to everything, '0'")
 
 
 def test_finding_the_rare_label_is_skill_though_accuracy_is_below_guessing():
@@ -58,8 +58,8 @@ def test_finding_the_rare_label_is_skill_though_accuracy_is_below_guessing():
     assert found.accuracy < found.control and (found.learned, found.lost_skill) == ("skill", False)
     against_marked = compare(trained, answering(RARE, "0" * 1000), BITS)
     assert against_marked.verdict == "better" and against_marked.difference_high < 0
-    perfect, poor = (beside_classical(trained, {"a model": said}, BITS) for said in (RARE, ["0"] * 1000))
-    assert "classical model is better" in headline(found, perfect) and "classical" not in headline(found, poor)
+    base = answering(RARE, "0" * 1000, marked=False)
+    assert [verdict_on(trained, base, BITS, said).outcome for said in (RARE, ["0"] * 1000)] == ["loses", "wins"]
 
 
 def test_a_table_gets_a_line_and_trees_and_text_gets_tf_idf():

@@ -6,12 +6,12 @@ from statistics import fmean
 import numpy as np
 import pytest
 from scipy.stats import binomtest, hypergeom, ttest_rel
+from verdicts import verdict_on
 
 from afcurl.core.attempts import Attempt, by_problem
 from afcurl.core.stats import paired_difference, pass_at, wilson_interval
 from afcurl.results.comparison import compare
 from afcurl.results.scores import summarise
-from afcurl.results.verdict import headline, reasons
 from afcurl.tasks.kind import Kind
 
 
@@ -87,28 +87,25 @@ def test_one_model_against_itself_is_not_distinguishable_95_times_in_100(count, 
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
-        ((0.3, 0.0), (0.3, 1.0), "Better than its base: it learned the format, and no gain in skill is shown."),
-        ((0.3, 0.0), (0.9, 1.0), "Better than its base: it gained skill."),
-        (
-            (0.2, 0.0),
-            (0.0, 1.0),
-            "Not distinguishable from its base in accuracy: it learned the format and lost skill.",
-        ),
-        ((0.6, 1.0), (0.2, 1.0), "Worse than its base: it lost skill."),
-        ((0.6, 1.0), (0.6, 0.0), "Worse than its base."),
-        ((0.6, 0.0), (0.6, 0.0), "Not distinguishable from its base in accuracy."),
+        ((0.3, 0.0), (0.3, 1.0), ("better", "format", False, "ties")),
+        ((0.3, 0.0), (0.9, 1.0), ("better", "skill", False, "wins")),
+        ((0.2, 0.0), (0.0, 1.0), ("not distinguishable", "format", True, "loses")),
+        ((0.6, 1.0), (0.2, 1.0), ("worse", "nothing shown", True, "loses")),
+        ((0.6, 1.0), (0.6, 0.0), ("worse", "nothing shown", False, "loses")),
+        ((0.6, 0.0), (0.6, 0.0), ("not distinguishable", "nothing shown", False, "loses")),
     ],
 )
 def test_the_verdict_tells_format_from_skill(before, after, expected):
-    base, trained = ([[made(n < 200 * skill, boxing, n)] for n in range(200)] for skill, boxing in (before, after))
+    base, trained = ([[made(n < 200 * skill, boxing, str(n))] for n in range(200)] for skill, boxing in (before, after))
     found = compare(trained, base, Kind())
-    assert headline(found) == expected
-    assert found.format_share == (pytest.approx(before[0] / after[0]) if expected.startswith("Better") else None)
+    assert (found.verdict, found.learned, found.lost_skill, verdict_on(trained, base, Kind()).outcome) == expected
+    assert found.format_share == (pytest.approx(before[0] / after[0]) if found.verdict == "better" else None)
 
 
 def test_always_giving_the_commonest_label_is_not_skill():
     golds = ["run"] * 160 + ["stop"] * 40
     base = by_problem([made(number % 3 == 0, False, gold) for number, gold in enumerate(golds)], 1)
-    found = compare(by_problem([made(gold == "run", True, gold) for gold in golds], 1), base, Kind())
+    trained = by_problem([made(gold == "run", True, gold) for gold in golds], 1)
+    found = compare(trained, base, Kind())
     assert found.gain_low > 0 and found.learned == "format" and found.format_share == 1
-    assert "commonest answer, which scores 80.0%" in " ".join(reasons(found))
+    assert verdict_on(trained, base, Kind()).alternatives[0].score == 0.8

@@ -37,9 +37,9 @@ def test_it_is_reported_measured_used_and_exported(name):
     run, (data, kind, last) = unpack(name), RUNS[name]
     assert RunFolder(Path(run)).task().kind.name == kind
     page = afcurl.report(run, out="report.html").read_text(encoding="utf-8")
-    assert (data in page) == Path(run, "eval").exists() and "its base" in page
+    assert (data in page) == Path(run, "eval").exists() and "The best cheaper alternative" in page
     card = afcurl.export(run, out="adapter", checkpoint="last") / "README.md"
-    assert "| Accuracy |" in card.read_text(encoding="utf-8")
+    assert "ccuracy |" in card.read_text(encoding="utf-8")
     assert [afcurl.evaluate(run, data, limit=2, checkpoint=step)[0]["step"] for step in (0, "last")] == [0, last]
     rows = afcurl.predict(run, data, checkpoint="last")
     assert len(rows) == len(afcurl.data(data, recipe=f"{run}/config.toml").problems)

@@ -94,6 +94,6 @@ def test_it_is_taught_judged_by_f1_beside_scikit_learn_and_predicted_as_the_file
     assert run.before["f1"] == 0 and run.after["f1"] > 0.9 and "F1" in repr(run)
     (result,) = afcurl.evaluate(run, "a.csv", limit=60)
     assert result["score"]["value"] == result["f1"] > 0.9 and result["classical"]["f1"] == 1
-    assert result["verdict"] == "better" and "F1 went from 0.0%" in afcurl.report(run).read_text(encoding="utf-8")
+    assert result["verdict"] == "better" and "F1 is 100.0%" in afcurl.report(run).read_text(encoding="utf-8")
     predicted = afcurl.predict(run, [{"Load": 3, "State": state} for state in states])
     assert [row["prediction"] for row in predicted] == list(states.values())

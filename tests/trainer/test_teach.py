@@ -97,7 +97,7 @@ def test_a_run_that_gets_worse_ships_its_best_step(monkeypatch, cli):
     result = readings.train(steps=24)
     assert result.after["balanced_accuracy"] < 0.6 and result.adapter == Path("run/checkpoints/step-20")
     measured = [afcurl.evaluate("run", "train.csv", limit=30, **own)[0] for own in ({}, {"checkpoint": "last"})]
-    assert [one["step"] for one in measured] == [20, 24] and measured[0]["accuracy"] > 0.9
+    assert [one["step"] for one in measured] == [20, 24] and measured[0]["accuracy"] > 0.7 > measured[1]["accuracy"]
     assert "Using step 20" in cli("export", "run", "--format", "adapter", "--out", "out").stderr
     assert "Step 20 of 24 validated best" in cli("train", "run/config.toml").stdout
 

@@ -108,7 +108,7 @@ def ablate(
         by_arm = [ArmResult("base", [result], []) for result in base]
         by_arm += [ArmResult(name, runs, numbers) for name, own in measured.items() for runs in zip(*own, strict=True)]
         summary = Records([one for n in range(len(datasets)) for one in by_arm[n :: len(datasets)]], folder)
-        write_results(folder, summary, tables.of_ablation(summary.typed))
+        write_results(folder, summary, tables.of_ablation(summary.typed), [tables.accuracies_of(summary.typed[0].runs)])
     except OSError as error:
         raise AfcurlError(f"The ablation cannot be saved: {error}. The same command resumes it.") from error
     return summary

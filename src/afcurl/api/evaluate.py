@@ -84,7 +84,9 @@ def evaluate(
                 check_folder(own)
             results, stores = measure(subjects, datasets, k, folder, progress_of(progress), base, group)
             records, everyone = Records(results, folder), with_bases(results)
-            write_results(folder, records, [*tables.of_evaluation(results), *tables.by_budget(everyone)])
+            words = [tables.accuracies_of(results), *(result.brief() for result in results if result.verdict)]
+            words += [" ".join(result.pairing.lines) for result in results if result.pairing]
+            write_results(folder, records, [*tables.of_evaluation(results), *tables.by_budget(everyone)], words)
             write_completions(folder, everyone, stores)
         except OSError as error:
             remedy = (

@@ -89,7 +89,7 @@ class _Lines(Progress):
         score = MainScore(**figures["score"])
         parts = [f"{score.name} {score.shown(score.value)}"]
         if figures["accuracy"] is not None:
-            parts.insert(0, f"boxed {figures['boxed_rate']:.0%}")
+            parts.insert(0, f"marked {figures['boxed_rate']:.0%}")
             if score.name != "accuracy":
                 parts.insert(1, f"accuracy {figures['accuracy']:.1%}")
         self.say(f"{when}, on {figures['problems']} dev problems: {'  '.join(parts)}")

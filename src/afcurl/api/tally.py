@@ -63,7 +63,7 @@ class Tally:
             return stage if loss is None else f"{stage}, loss {loss:.3f}"
         if figures["accuracy"] is None:
             return f"reward {figures['reward']:.2f}  finished {figures['finished_rate']:.0%}"
-        return f"reward {figures['reward']:.2f}  boxed {figures['boxed_rate']:.0%}  accuracy {figures['accuracy']:.0%}"
+        return f"reward {figures['reward']:.2f}  marked {figures['boxed_rate']:.0%}  accuracy {figures['accuracy']:.0%}"
 
 
 def duration(seconds: float) -> str:

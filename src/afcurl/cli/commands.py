@@ -46,6 +46,7 @@ from afcurl.cli.terminal import input_questions, print_json, say, use_utf8, work
 from afcurl.core.config.listing import listed
 from afcurl.core.distributed import is_follower
 from afcurl.reports.summary import likely_test_data, summary_of
+from afcurl.runs.folder import RunFolder
 from afcurl.runs.recipes import read_recipe
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -314,7 +315,8 @@ def predict(
             settings=parsed_settings(settings),
             progress=progress,
         )
-    print_json(rows) if json else say(*views.predictions(rows, out, accept is not None))
+    kind = RunFolder(run).task().kind.of_golds
+    print_json(rows) if json else say(*views.predictions(rows, kind, out, accept is not None))
 
 
 @_command("data", "mine.csv --set columns.answer=action")

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +13,7 @@ from typing import Any
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
+from rich.text import Text
 
 from afcurl.api.ask import Reply
 from afcurl.core import types
@@ -21,36 +23,31 @@ from afcurl.core.types import Problem
 from afcurl.reports.summary import Summary
 from afcurl.results import tables
 from afcurl.results.arms import ArmResult
+from afcurl.results.pairing import Pairing, settings_table
 from afcurl.results.result import Result, with_bases
-from afcurl.results.validation import before_learning_dev
-from afcurl.results.verdict import beside, headline, one_answer, reasons
+from afcurl.results.verdict import Verdict
 from afcurl.tasks.dataset import Dataset
+from afcurl.tasks.kind import Kind
 from afcurl.trainer.launch import TrainResult
 
 _SAMPLES = 3
 _SHOWN_GRADES = _SHOWN_LABELS = 20
 _UNKNOWN_TEST = "YOUR_TEST_FILE"
+_COLOURS = {"wins": "bold green", "loses": "bold red"}
 
 
 def training(run: TrainResult, summary: Summary, test: str | None) -> list[RenderableType]:
     parts: list[RenderableType] = [drawn(summary.survey.table())] if summary.survey else []
-    if (result := summary.result) and result.base and result.comparison:
-        columns = [("Before", result.base.scores), (f"After step {result.step}", result.scores)]
-        examples = [["Question", "Gold", "Before", "After"]]
-        examples += [[_ends(a.prompt), a.answer, _ends(a.completion), _ends(b.completion)] for a, b in summary.examples]
-        notes = [tables.ACCURACIES, f"Guessing the commonest answer scores {result.scores.guess_accuracy:.1%}.\n"]
-        if not result.scores.has_golds:
-            examples, notes = [[question, before, after] for question, _, before, after in examples], []
+    if (result := summary.result) and result.base:
+        named = replace(result, model=f"After step {result.step}", base=replace(result.base, model="Before"))
         parts += [
-            _table(examples[0], examples[1:]),
-            drawn(tables.scores(f"{result.scores.problems} dev problems", columns)),
-            *map(drawn, [*tables.of_kind(result, "on the dev problems"), *filter(None, [summary.stages])]),
-            *notes,
-            *_verdict("", result),
+            _examples(summary, result.scores.has_golds),
+            *map(drawn, tables.of_kind(result, "on the dev problems")),
+            drawn(tables.scores(f"{result.scores.problems} dev problems", [named])),
+            *_paragraph(tables.accuracies_of([result])),
+            *([drawn(summary.stages)] if summary.stages else []),
         ]
-    if result and summary.has_learned_dev:
-        parts.append(before_learning_dev(result.step or 0))
-    elif result and result.step != run.steps:
+    if result and result.step != run.steps and not summary.has_learned_dev:
         parts.append(f"Step {result.step} of {run.steps} validated best, so it is what eval, predict and export use.")
         if result.step == 0 and summary.survey:
             parts.append("No step beat the control, so your best model is the untrained one with the control's prompt.")
@@ -58,38 +55,38 @@ def training(run: TrainResult, summary: Summary, test: str | None) -> list[Rende
             parts.append("That is the model before training: this run has not improved it.")
     if summary.better_step:
         parts.append(f"Step {summary.better_step} validated best. `eval --checkpoint best` measures it.")
-    command = shlex.join(["afcurl", "eval", str(run.out), "--data", test or _UNKNOWN_TEST, "--limit", "200"])
-    return [*parts, f"The adapter is in {run.adapter}. Next, measure it beside its base:\n  {command}"]
+    limit = ["--limit", "200"] if test and not Path(test).exists() else []  # A whole benchmark can take hours.
+    command = shlex.join(["afcurl", "eval", str(run.out), "--data", test or _UNKNOWN_TEST, *limit])
+    return [
+        *parts,
+        f"The adapter is in {run.adapter}.\n",
+        *(_verdict("", verdict) for verdict in summary.verdicts),
+        f"To measure it on a test set:\n  {command}",
+    ]
 
 
 def evaluation(results: Sequence[Result], folder: Path) -> list[RenderableType]:
-    everyone, parts = with_bases(results), list[RenderableType]()
     if len({result.data for result in results}) == 1:
-        title = f"{results[0].data}, {results[0].scores.problems} problems"
-        parts += [drawn(tables.scores(title, [(result.model, result.scores) for result in everyone]))]
-        if results[0].scores.has_golds:
-            parts += [drawn(_turned(tables.behaviour(everyone)))]
-            parts += [drawn(table) for result in results for table in tables.of_kind(result)]
-            parts += [tables.ACCURACIES + "\n"]
-        for result in results:
-            step = "" if result.step is None else f", step {result.step}"
-            parts += _verdict(f"{result.model}{step}. ", result)
+        shown = [table for result in results for table in tables.of_kind(result)]
+        shown.append(tables.scores(f"{results[0].data}, {results[0].scores.problems} problems", results))
+        if working := tables.with_working(with_bases(results)):
+            shown.append(_turned(tables.behaviour(working)))
     else:
         across = tables.of_evaluation(results)
-        parts += [
-            *(drawn(_turned(t) if t.header[0] == "Model" and t.header[1] != "Data" else t) for t in across),
-            tables.accuracies_of(results),
-        ]
+        shown = [_turned(t) if t.header[0] == "Model" and t.header[1] != "Data" else t for t in across]
+    parts = [*map(drawn, shown), *_paragraph(tables.accuracies_of(results))]
+    parts += [_verdict(f"{r.model}, step {r.step}. ", r.verdict) for r in results if r.verdict]
+    for result in results:
+        parts += _pairing(result.pairing, result.data) if result.pairing else []
     parts.append(f"The results and every completion are in {folder}.")
     if runs := list(dict.fromkeys(result.model for result in results if result.step is not None)):
-        parts.append(
-            f"Next, read them on one page:\n  {shlex.join(['afcurl', 'report', *runs, '--out', 'report.html'])}"
-        )
+        parts.append(f"To read them on one page:\n  {shlex.join(['afcurl', 'report', *runs, '--out', 'report.html'])}")
     return parts
 
 
 def ablation(results: Sequence[ArmResult], folder: Path) -> list[RenderableType]:
-    return [*map(drawn, tables.of_ablation(results)), tables.ACCURACIES, f"The runs and the results are in {folder}."]
+    words = _paragraph(tables.accuracies_of(results[0].runs))
+    return [*map(drawn, tables.of_ablation(results)), *words, f"The runs and the results are in {folder}."]
 
 
 def export(run: Path, path: Path, test: str | None) -> list[RenderableType]:
@@ -103,11 +100,12 @@ def export(run: Path, path: Path, test: str | None) -> list[RenderableType]:
     ]
 
 
-def predictions(rows: Sequence[Mapping[str, Any]], out: Path, with_accepted: bool) -> list[RenderableType]:
+def predictions(rows: Sequence[Mapping[str, Any]], kind: Kind, out: Path, with_accepted: bool) -> list[RenderableType]:
     answered = [row for row in rows if row["prediction"] is not None]
     lines = [f"{len(answered):,} of {len(rows):,} rows have a prediction, in {out}."]
+    if counts := Counter(name for row in answered for name in kind.counted_as(row["prediction"])):
+        lines.append(f"Answers: {_counted(counts)}.")
     if answered:
-        lines.append(f"Answers: {_counted(Counter(_ends(_as_text(row['prediction']), 40) for row in answered))}.")
         lines.append(f"Mean confidence: {fmean(row['confidence'] for row in answered):.1%}.")
     if with_accepted:
         lines.append(f"{sum(row['accepted'] for row in rows):,} are accepted.")
@@ -198,10 +196,6 @@ def benchmark(result: Mapping[str, Any]) -> list[RenderableType]:
     return [table, "Every rate counts sampled tokens only."]
 
 
-def _as_text(prediction: Any) -> str:
-    return prediction if isinstance(prediction, str) else json.dumps(prediction, ensure_ascii=False)
-
-
 def _golds(problem: Problem) -> str:
     return " | ".join([problem.answer, *(() if problem.choices else problem.also)])
 
@@ -211,13 +205,31 @@ def _counted(counts: Counter[str]) -> str:
     return ", ".join(f"{label} ({count})" for label, count in counts.most_common(_SHOWN_LABELS)) + more
 
 
-def _verdict(subject: str, result: Result) -> list[str]:
-    if result.comparison:
-        lines = [headline(result.comparison, result.classical), *reasons(result.comparison, result.classical)]
-    else:
-        lines = [one_answer(only)] if (only := result.scores.only_answer) is not None else []
-        lines += [beside(result.classical, result.scores.kind.of_golds.score_name)] if result.classical else []
-    return [subject + "\n  ".join(lines) + "\n"] if lines else []
+def _examples(summary: Summary, has_golds: bool) -> RenderableType:
+    rows = [[_ends(a.prompt), _ends(a.answer), _ends(a.completion), _ends(b.completion)] for a, b in summary.examples]
+    if has_golds:
+        return _table(["Question", "Gold", "Before", "After"], rows)
+    return _table(["Question", "Before", "After"], [[question, before, after] for question, _, before, after in rows])
+
+
+def _verdict(subject: str, verdict: Verdict) -> RenderableType:
+    headline, *lines = map(printable, verdict.lines)
+    coloured = headline, _COLOURS.get(verdict.outcome, "bold")
+    return Text.assemble(printable(subject), coloured, *(f"\n  {line}" for line in lines), "\n")
+
+
+def _pairing(pairing: Pairing, data: str) -> list[RenderableType]:
+    names = pairing.first, pairing.second
+    gains = [problem for problem in pairing.changed if problem.is_gain][:_SAMPLES]
+    losses = [problem for problem in pairing.changed if not problem.is_gain][:_SAMPLES]
+    rows = [[_ends(text) for text in (one.question, one.gold, one.first, one.second)] for one in (*gains, *losses)]
+    changed = types.Table("Some of the problems that changed", ["Question", "Gold", *names], rows)
+    shown = [table for table in (settings_table(names, pairing.settings), changed) if table.rows]
+    return [f"On {data}: " + "\n  ".join(pairing.lines) + "\n", *map(drawn, shown)]
+
+
+def _paragraph(text: str) -> list[RenderableType]:
+    return [text + "\n"] if text else []
 
 
 def _turned(table: types.Table) -> types.Table:

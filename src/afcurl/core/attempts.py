@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from afcurl.core.types import question_key
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -43,6 +45,10 @@ def shares(problems: ByProblem, measure: str) -> list[float]:
 
 def budgets(cap: int) -> list[int]:
     return sorted({max(1, cap * part // 32) for part in (1, 2, *range(4, 33, 4))})
+
+
+def problem_of(attempts: Sequence[Attempt]) -> tuple[str, str]:
+    return question_key(attempts[0].prompt), attempts[0].answer
 
 
 def golds_of(problems: ByProblem) -> list[str]:

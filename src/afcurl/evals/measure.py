@@ -17,6 +17,8 @@ from afcurl.results.classical import beside_classical, classical_answers
 from afcurl.results.comparison import compare
 from afcurl.results.history import file_with_run, own_identity
 from afcurl.results.identity import departures
+from afcurl.results.judging import circumstances_of, judged
+from afcurl.results.pairing import Pairing, differing_settings, paired
 from afcurl.results.result import Result
 from afcurl.results.scores import summarise
 from afcurl.results.store import Store, claim_folder
@@ -93,8 +95,17 @@ def measure(
             classical = beside_classical(after, classical_answers(run, kind, dataset.problems), kind)
             result = replace(result, classical=classical, trained_on=_trained_on(run, subject.name, dataset))
             _file(run, result, own, before)
+            result = judged(result, circumstances_of(run))
+        if subject is not subjects[0]:
+            result = replace(result, pairing=_against_first(subjects[0], subject, dataset, k, stores))
         results.append(result)
     return results, stores
+
+
+def _against_first(first: Subject, second: Subject, dataset: Dataset, k: int, stores: Mapping[str, Store]) -> Pairing:
+    before, after = (by_problem(stores[subject.store_name(dataset, k)].in_order(), k) for subject in (first, second))
+    settings = differing_settings(first.run, second.run) if first.run and second.run else {}
+    return paired((first.name, second.name), before, after, dataset.task.kind, settings)
 
 
 def _beside_unlimited(

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
@@ -16,9 +17,8 @@ from afcurl.exports.call_templates import calling_of
 from afcurl.grading.calls import NO_CALL_IN_WORDS
 from afcurl.grading.judge import system_prompt
 from afcurl.results import tables
-from afcurl.results.history import filed
-from afcurl.results.validation import before_learning_dev, validations_of
-from afcurl.results.verdict import beside, headline, one_answer, reasons
+from afcurl.results.result import Result
+from afcurl.results.standing import leading, on_dev, on_tests
 from afcurl.results.writing import as_markdown, plain
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import without_folders
@@ -88,7 +88,7 @@ def _size(config: Config) -> str:
 
 
 def _teaching(config: Config, step: int) -> str:
-    start = f"It began from {plain(config.init)}, which is the base below. " if config.init else ""
+    start = f'It began from {plain(config.init)}, which is the model "before" below. ' if config.init else ""
     if not (taught := min(step, config.taught_steps)):
         return start
     shown = "worked solutions" if config.teach.shows_solutions else "the golds"
@@ -129,38 +129,24 @@ def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
 
 
 def _results(run: RunFolder, step: int) -> Iterator[str]:
-    results = [result for result in filed(run) if result.step == step]
-    results.sort(key=lambda result: (bool(result.departures), -result.scores.problems))
-    validations = {validation.step: validation for validation in validations_of(run)}
-    validated = max(validations) if run.has_learned_dev and step > max(validations) else step
-    if all(result.departures for result in results) and step and {0, validated} <= validations.keys():
-        lacking = "There is no test result with the settings above." if results else "There is no test result."
-        yield f"{lacking} These are the validation problems, on which the best step is chosen."
-        if validated != step:
-            yield before_learning_dev(validated)
-        results.insert(0, validations[validated].since(validations[0], run).result)
+    tests, dev = [result for result in on_tests(run) if result.step == step], on_dev(run, step)
+    first = leading(tests, dev.result if dev else None, step)
+    results = [*first, *(result for result in tests if result not in first)]
     for result in results:
-        scores = result.scores
-        title = f"{Path(result.data).name}, {scores.problems} problems, {scores.max_new_tokens} tokens"
-        title += f", measured with {result.departures}" if result.departures else ""
-        columns = [("Base", result.base.scores)] if result.base else []
-        yield "#" + as_markdown(tables.scores("", [*columns, ("Trained", scores)])._replace(title=title))
-        if result.comparison:
-            yield " ".join(
-                [
-                    f"**{plain(headline(result.comparison, result.classical))}**",
-                    *map(plain if scores.on_rewards else str, reasons(result.comparison, result.classical)),
-                ]
-            )
-        elif result.scores.only_answer is not None:
-            yield f"**{plain(one_answer(result.scores.only_answer))}**"
-        if result.classical and not result.comparison:
-            yield beside(result.classical, scores.kind.of_golds.score_name)
-        for table in tables.of_kind(result, f"on {Path(result.data).name}"):
-            yield "##" + as_markdown(table)
-        if result.trained_on:
-            yield f"It was trained on {result.trained_on} of these problems, so the figures are too high."
+        yield from _result(result)
     yield from filter(None, [tables.accuracies_of(results)])
+
+
+def _result(result: Result) -> Iterator[str]:
+    assert result.verdict
+    headline, *lines = map(plain, result.verdict.lines)
+    yield f"### On {plain(result.verdict.measured_on)}"
+    yield f"**{headline}**"
+    yield "\n".join(f"- {line}" for line in lines)
+    named = replace(result, model="Trained", base=result.base and replace(result.base, model="Before"))
+    scores = tables.scores("", [named])._replace(title=f"Scores, within {result.scores.max_new_tokens} tokens")
+    for table in (scores, *tables.of_kind(result, f"on {Path(result.data).name}")):
+        yield "##" + as_markdown(table)
 
 
 def _fenced(text: str, language: str = "text") -> str:

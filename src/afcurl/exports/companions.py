@@ -59,8 +59,8 @@ def _with_keys_of(base: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str
     if "torch_dtype" in base and "dtype" in saved:
         merged["torch_dtype"] = saved["dtype"]
     for key, value in saved.items():
-        if key.endswith("_config") and isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = _with_keys_of({**base[key], "model_type": value.get("model_type")}, value)
+        if isinstance(value, dict) and "model_type" in value and isinstance(base.get(key), dict):
+            merged[key] = _with_keys_of({**base[key], "model_type": value["model_type"]}, value)
     return merged
 
 

@@ -1,6 +1,6 @@
 """The geometry of the page's charts. page.html draws them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 from statistics import fmean
@@ -9,7 +9,6 @@ from typing import NamedTuple
 Points = Sequence[tuple[float, float]]
 
 _MOST_POINTS = 120
-_LABELS_WITH_TEXT = 9
 
 
 class Series(NamedTuple):
@@ -54,40 +53,6 @@ class LineChart:
 
     def placed(self, points: Points) -> Points:
         return list(zip(self.xs([x for x, _ in points]), self.ys([y for _, y in points]), strict=True))
-
-
-class Cell(NamedTuple):
-    column: int
-    row: int
-    gold: str
-    said: str
-    times: int
-    share: float  # of its row
-
-
-@dataclass(frozen=True)
-class Heatmap:
-    """A confusion matrix. With many labels the cells are too small for text, and show theirs under the pointer."""
-
-    title: str
-    labels: Iterable[str]
-    confusion: Mapping[str, Mapping[str, int]]  # by gold, and then by answer
-
-    @property
-    def answers(self) -> list[str]:
-        return list(dict.fromkeys((*self.labels, *(said for row in self.confusion.values() for said in row))))
-
-    @property
-    def has_text(self) -> bool:
-        return len(self.answers) <= _LABELS_WITH_TEXT
-
-    def cells(self) -> list[Cell]:
-        columns = {answer: number for number, answer in enumerate(self.answers)}
-        return [
-            Cell(columns[said], number, gold, said, times, times / sum(row.values()))
-            for number, (gold, row) in enumerate(self.confusion.items())
-            for said, times in row.items()
-        ]
 
 
 def smoothed(points: Points, window: int) -> Points:

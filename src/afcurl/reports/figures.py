@@ -5,10 +5,13 @@ from typing import Any
 
 from afcurl.core.attempts import Attempt
 from afcurl.core.config.values import term_name
-from afcurl.reports.charts import Heatmap, LineChart, Phase, Series, smoothed
+from afcurl.reports.charts import LineChart, Phase, Series, smoothed
+from afcurl.reports.comparing import Match
 from afcurl.reports.evidence import Run
 from afcurl.results.result import Result
 from afcurl.results.scores import Scores
+from afcurl.results.verdict import Verdict
+from afcurl.tasks.kind import MainScore
 
 _COLOURS = 6
 
@@ -19,9 +22,9 @@ def styles(runs: Sequence[Run]) -> dict[str, str]:
     bases: dict[str, str] = {}
     for run in runs:
         steps = list(dict.fromkeys(one.result.model for one in run.measurements))
-        for name in dict.fromkeys([run.name, *steps[:-1]]):
+        for name in dict.fromkeys([run.name, *steps[1:]]):
             classes[name] = f"c{len(set(classes.values())) % _COLOURS}"
-        classes |= dict.fromkeys(steps[-1:], classes[run.name])
+        classes |= dict.fromkeys(steps[:1], classes[run.name])
         for one in run.measurements:
             if one.result.base:
                 bases.setdefault(one.result.base.model, f"{classes[run.name]} base")
@@ -72,6 +75,12 @@ def learning_curves(runs: Sequence[Run], style: Mapping[str, str]) -> list[LineC
         series = [Series(run.name, style[run.name], own, dotted=True) for run, own in points if own]
         return LineChart(title, "step", series, is_rate, shared)
 
+    def of_main_score(main: MainScore) -> LineChart:
+        def value(scores: Scores) -> float | None:
+            return scores.score.value if scores.score.name == main.name else None
+
+        return validated(f"{main.title} in validation", value, is_rate=main.guess is not None)
+
     def of_term(name: str) -> list[LineChart]:
         return [
             curve(f"Term {name} in training", lambda _, m: m.get("terms", {}).get(name)),
@@ -79,13 +88,13 @@ def learning_curves(runs: Sequence[Run], style: Mapping[str, str]) -> list[LineC
         ]
 
     terms = dict.fromkeys(term_name(name) for run in runs for name in run.config.reward.function)
+    mains = {run.validations[0].scores.score.title: run.validations[0].scores.score for run in runs if run.validations}
     charts = [
+        *map(of_main_score, mains.values()),
         curve("Loss in teaching", lambda _, m: m["loss"] or 0.0, stage="teach"),
         curve("Reward", lambda _, m: m["reward"]),
-        validated("Reward in validation", lambda s: s.on_rewards.reward if s.on_rewards else None),
         *(chart for name in terms for chart in of_term(name)),
         curve("Accuracy in training", lambda _, m: m["accuracy"], is_rate=True),
-        validated("Accuracy in validation", lambda s: s.accuracy if s.has_golds else None, is_rate=True),
         curve("Marked answers", lambda _, m: m["boxed_rate"], is_rate=True),
         curve("Tokens in a completion", lambda run, m: m["tokens"] / run.config.batch_size / run.config.reward.samples),
         curve("Entropy, in nats", lambda _, m: m["entropy"]),
@@ -102,11 +111,7 @@ def budget_curves(results: Sequence[Result], style: Mapping[str, str]) -> list[L
         points = [(int(budget), accuracy) for budget, accuracy in result.scores.accuracy_by_budget.items()]
         return Series(result.model, style[result.model], points, dotted=True)
 
-    return [
-        LineChart(data, "budget, in tokens", [*map(series, own)], True)
-        for data, own in by_data(results).items()
-        if own[0].scores.has_golds
-    ]
+    return [LineChart(data, "budget, in tokens", [*map(series, own)], True) for data, own in by_data(results).items()]
 
 
 def against_survey(run: Run) -> LineChart | None:
@@ -124,24 +129,41 @@ def against_survey(run: Run) -> LineChart | None:
     return LineChart(f"Accuracy of {run.name} on dev problems", "mean tokens", series, is_rate=True)
 
 
-def confusions(results: Sequence[Result]) -> list[Heatmap]:
-    confused = ((result, result.scores.details) for result in results if "confusion" in result.scores.details)
-    return [Heatmap(f"{result.model} on {result.data}", own["labels"], own["confusion"]) for result, own in confused]
+def bars(verdict: Verdict) -> list[tuple[str, float, str]]:
+    """Return the name, the length from 0 to 1 and the figure of each bar, with the run's first."""
+    score = verdict.score
+    values = {"this run": score.value, **{other.name: other.score for other in verdict.alternatives}}
+    ends = [0, *values.values()] if score.guess is None else [0, 1]
+    span = (max(ends) - min(ends)) or 1
+    return [(name, (value - min(ends)) / span, score.shown(value)) for name, value in values.items()]
 
 
-def completions(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """For page.js: each row is a question, its gold, and the attempts before and after."""
-    return [
-        {
-            "name": f"{one.result.model} on {one.result.data}",
-            "rows": [
-                [new.prompt, new.answer, _shown(one.before[number]) if one.before else None, _shown(new)]
-                for number, new in enumerate(one.after)
-            ],
-        }
-        for run in runs
-        for one in reversed(run.measurements)
+def completions(runs: Sequence[Run], matches: Sequence[Match]) -> list[dict[str, Any]]:
+    """For page.js: each row is a question, its gold, and the attempts of the two sides."""
+    of_matches = [
+        _browsed(
+            f"{match.second} against {match.first} on {overlap.data}",
+            (match.first, match.second),
+            [attempts[0] for attempts in overlap.first],
+            [attempts[0] for attempts in overlap.second],
+        )
+        for match in matches
+        for overlap in match.overlaps
     ]
+    of_runs = [
+        _browsed(f"{one.result.model} on {one.result.data}", ("Before", "After"), one.before, one.after)
+        for run in runs
+        for one in run.measurements
+    ]
+    return [*of_matches, *of_runs]
+
+
+def _browsed(name: str, sides: tuple[str, str], before: Sequence[Attempt], after: Sequence[Attempt]) -> dict[str, Any]:
+    rows = [
+        [new.prompt, new.answer, _shown(before[number]) if before else None, _shown(new)]
+        for number, new in enumerate(after)
+    ]
+    return {"name": name, "sides": sides, "rows": rows}
 
 
 def _shown(one: Attempt) -> dict[str, Any]:

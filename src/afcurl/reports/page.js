@@ -1,24 +1,42 @@
 // The browser of completions. Text enters the page as text nodes only.
 const PAGE_SIZE = 10;
-const OUTCOMES = {
-  "All": () => true,
-  "Wrong before, right after": (before, after) => before && !before.correct && after.correct,
-  "Right before, wrong after": (before, after) => before?.correct && !after.correct,
-  "Right but unmarked before": (before) => before && !before.correct && (before.lenient || before.forced),
-  "Right after": (_, after) => after.correct,
-  "Wrong after": (_, after) => !after.correct,
-  "No marked answer after": (_, after) => !after.boxed,
-  "Cut off after": (_, after) => !after.finished,
+const replyOf = (attempt) => attempt?.pieces.join("") ?? "";
+const PLACES = {
+  "Question, gold or reply": ([question, gold, , after]) => [question, gold, replyOf(after)],
+  "Question": ([question]) => [question],
+  "Gold": ([, gold]) => [gold],
+  "Reply": ([, , , after]) => [replyOf(after)],
+  "The reply that it is compared with": ([, , before]) => [replyOf(before)],
 };
-const BY_REWARD = {
-  "Higher reward after": (before, after) => before && after.reward > before.reward,
-  "Lower reward after": (before, after) => before && after.reward < before.reward,
-};
+const CONTROLS = ["set", "outcome", "search", "place"];
 
 const byId = (id) => document.getElementById(id);
 const sets = JSON.parse(byId("completions").textContent);
+const chosenSet = () => sets[byId("set").selectedIndex];
 let matches = [];
 let start = 0;
+
+// Only those that can match in this set are offered.
+function outcomesOf({ rows: [[, , first, second]] }) {
+  return {
+    "All": () => true,
+    ...(second.graded && {
+      "Wrong": (_, after) => !after.correct,
+      "Right": (_, after) => after.correct,
+      "No answer": (_, after) => !after.boxed,
+    }),
+    ...(second.graded && first && {
+      "Became right": (before, after) => !before.correct && after.correct,
+      "Became wrong": (before, after) => before.correct && !after.correct,
+      "Was right, but not in the format": (before) => !before.correct && (before.lenient || before.forced),
+    }),
+    ...(second.reward !== null && first && {
+      "Reward rose": (before, after) => after.reward > before.reward,
+      "Reward fell": (before, after) => after.reward < before.reward,
+    }),
+    "Cut off": (_, after) => !after.finished,
+  };
+}
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -29,7 +47,7 @@ function element(tag, className, ...children) {
 
 function side(title, attempt) {
   const unmarked = attempt.lenient ? ", right if read leniently" : attempt.forced ? ", right when forced" : "";
-  const verdict = attempt.correct ? "right" : attempt.boxed ? "wrong" : `no marked answer${unmarked}`;
+  const verdict = attempt.correct ? "right" : attempt.boxed ? "wrong" : `no answer in the format${unmarked}`;
   const length = ` · ${attempt.tokens} tokens${attempt.finished ? "" : ", cut off"}`;
   const pieces = attempt.pieces.map((piece, number) => (number % 2 ? element("mark", "", piece) : piece));
   const graded = attempt.graded ? [element("b", attempt.correct ? "right" : "wrong", verdict), " "] : [];
@@ -40,7 +58,8 @@ function side(title, attempt) {
 }
 
 function card([question, gold, before, after]) {
-  const sides = [...(before ? [side("Before", before)] : []), side("After", after)];
+  const [first, second] = chosenSet().sides;
+  const sides = [...(before ? [side(first, before)] : []), side(second, after)];
   return element(
     "article", "",
     element("p", "question", question),
@@ -54,29 +73,49 @@ function show(from) {
   const page = matches.slice(start, start + PAGE_SIZE);
   byId("rows").replaceChildren(...page.map(card));
   byId("count").textContent = page.length ? `${start + 1} to ${start + page.length} of ${matches.length}` : "None match";
-  byId("previous").disabled = start === 0;
-  byId("next").disabled = start + PAGE_SIZE >= matches.length;
+  // A disabled button would drop the keyboard's focus.
+  byId("previous").setAttribute("aria-disabled", start === 0);
+  byId("next").setAttribute("aria-disabled", start + PAGE_SIZE >= matches.length);
+}
+
+function turn(pages) {
+  const from = start + pages * PAGE_SIZE;
+  if (from >= 0 && from < matches.length) show(from);
+}
+
+function offer(id, names, wanted) {
+  byId(id).replaceChildren(...names.map((name) => new Option(name, name, false, name === wanted)));
 }
 
 function filter() {
-  const wanted = { ...OUTCOMES, ...BY_REWARD }[byId("outcome").value];
-  const words = byId("search").value.toLowerCase();
-  const holds = (text) => text?.toLowerCase().includes(words);
-  matches = sets[byId("set").selectedIndex].rows.filter(
-    ([question, gold, before, after]) =>
-      wanted(before, after) && (!words || [question, gold, before?.pieces.join(""), after.pieces.join("")].some(holds)),
-  );
+  const folded = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
+  const isWanted = outcomesOf(chosenSet())[byId("outcome").value];
+  const textsOf = PLACES[byId("place").value];
+  const words = folded(byId("search").value);
+  const isFound = (row) => !words || textsOf(row).some((text) => folded(text).includes(words));
+  matches = chosenSet().rows.filter((row) => isWanted(row[2], row[3]) && isFound(row));
   show(0);
 }
 
-byId("set").append(...sets.map((set) => new Option(set.name)));
-const firsts = sets.map((set) => set.rows[0][3]);
-const offered = [
-  ...(firsts.some((one) => one.graded) ? Object.keys(OUTCOMES) : ["All", "Cut off after"]),
-  ...(firsts.some((one) => one.reward !== null) ? Object.keys(BY_REWARD) : []),
-];
-byId("outcome").append(...offered.map((name) => new Option(name)));
-for (const id of ["set", "outcome", "search"]) byId(id).addEventListener("input", filter);
-byId("previous").addEventListener("click", () => show(start - PAGE_SIZE));
-byId("next").addEventListener("click", () => show(start + PAGE_SIZE));
-filter();
+function restore(state) {
+  offer("set", sets.map((set) => set.name), state.set);
+  offer("outcome", Object.keys(outcomesOf(chosenSet())), state.outcome);
+  const hasGolds = sets.some((set) => set.rows[0][3].graded);
+  offer("place", Object.keys(PLACES).filter((name) => hasGolds || name !== "Gold"), state.place);
+  byId("search").value = state.search ?? "";
+  filter();
+}
+
+// The browser's own way restores the controls after Back, and not the list.
+const stateOfControls = () => Object.fromEntries(CONTROLS.map((id) => [id, byId(id).value]));
+for (const id of CONTROLS) {
+  byId(id).addEventListener("input", () => {
+    if (id === "set") offer("outcome", Object.keys(outcomesOf(chosenSet())), byId("outcome").value);
+    filter();
+    history.replaceState(stateOfControls(), "");
+  });
+}
+window.addEventListener("hashchange", () => history.replaceState(stateOfControls(), ""));
+byId("previous").addEventListener("click", () => turn(-1));
+byId("next").addEventListener("click", () => turn(1));
+restore(history.state ?? {});

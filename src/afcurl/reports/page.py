@@ -7,8 +7,9 @@ from pathlib import Path
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from afcurl.reports import figures
+from afcurl.reports.comparing import matches
 from afcurl.reports.evidence import Run
-from afcurl.results import tables, verdict
+from afcurl.results import tables
 from afcurl.results.result import with_bases
 
 _SIGNATURE = b'<meta name="generator" content="afcurl">'
@@ -16,25 +17,25 @@ _SIGNATURE = b'<meta name="generator" content="afcurl">'
 
 def render(runs: Sequence[Run]) -> str:
     results = [one.result for run in runs for one in run.measurements]
-    everyone, style = with_bases(results), figures.styles(runs)
+    working, style, compared = tables.with_working(with_bases(results)), figures.styles(runs), matches(runs)
     return TEMPLATES.get_template("page.html").render(
         runs=runs,
         style=style,
+        matches=compared,
+        mistakes=[table for run in runs for one in run.evidence for table in tables.of_kind(one.result)],
+        completions=figures.completions(runs, compared),
         curves=figures.learning_curves(runs, style),
-        results=everyone,
-        by_data=figures.by_data(everyone),
-        budgets=figures.budget_curves(everyone, style),
         surveys=[*filter(None, map(figures.against_survey, runs))],
+        working=working,
+        by_data=figures.by_data(working),
+        budgets=figures.budget_curves(working, style),
         tables=[
+            *(tables.of_scores(results) if results else []),
             *(run.survey.table() for run in runs if run.survey),
             *filter(None, (run.stages for run in runs)),
-            *(tables.of_evaluation(results) if results else []),
         ],
-        confusions=figures.confusions(results),
-        completions=figures.completions(runs),
         accuracies=tables.accuracies_of(results),
-        headline=verdict.headline,
-        reasons=verdict.reasons,
+        bars=figures.bars,
         phases=figures.phases,
         window=figures.window,
         css=_asset("page.css"),

@@ -14,7 +14,7 @@ from afcurl.results.reward_scores import Change, term_changes
 from afcurl.results.unlimited import Unlimited
 from afcurl.tasks.kind import COMPARISON_DETAILS, Kind, MainChange, Reading
 
-Verdict = Literal["better", "worse", "not distinguishable", "one answer"]
+AgainstBase = Literal["better", "worse", "not distinguishable", "one answer"]
 
 _WITHOUT_GOLDS = ("problems", "verdict", "only_answer", "score_change", "term_changes", "has_golds")
 
@@ -37,7 +37,7 @@ class Comparison:
     gain_low: float
     gain_high: float
     score_change: MainChange  # which the verdict is of
-    verdict: Verdict
+    verdict: AgainstBase
     learned: Literal["skill", "format", "nothing shown"]
     lost_skill: bool
     format_share: float | None
@@ -118,7 +118,7 @@ def _forgiven(problems: ByProblem, kind: Kind) -> list[float]:
     return max((kind.credits(problems, reading) for reading in readings), key=lambda own: fmean(own, weights))
 
 
-def _verdict(change: MainChange) -> Verdict:
+def _verdict(change: MainChange) -> AgainstBase:
     if change.difference.low > 0:
         return "better"
     return "worse" if change.difference.high < 0 else "not distinguishable"

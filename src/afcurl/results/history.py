@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from filelock import FileLock
 
-from afcurl.core.attempts import Attempt, by_problem
+from afcurl.core.attempts import Attempt, by_problem, problem_of
 from afcurl.core.errors import AfcurlError
 from afcurl.core.files import write_whole
-from afcurl.core.types import question_key
 from afcurl.results.identity import UNKNOWN, Identity, adapter_digest, departures, settings_that_matter
 from afcurl.results.result import Result
 from afcurl.results.store import Store, claim_folder
@@ -70,18 +69,6 @@ def filed(run: RunFolder) -> list[Result]:
 
 def problems_in(attempts: Sequence[Attempt], k: int) -> Problems:
     return Counter(map(problem_of, by_problem(attempts, k)))
-
-
-def problem_of(attempts: Sequence[Attempt]) -> tuple[str, str]:
-    return question_key(attempts[0].prompt), attempts[0].answer
-
-
-def foremost(results: Sequence[Result]) -> list[Result]:
-    """Those that a verdict may rest on together: of the step last measured under the run's own settings, if any was."""
-    if not results:
-        return []
-    lead = next((one for one in reversed(results) if not one.departures), results[-1])
-    return sorted((one for one in results if _conditions(one) == _conditions(lead)), key=lambda r: -r.scores.problems)
 
 
 def _conditions(result: Result) -> object:

@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from pydantic import TypeAdapter
+
 from afcurl.core.attempts import Attempt
 from afcurl.results.classical import Classical
 from afcurl.results.comparison import Comparison
 from afcurl.results.identity import Identity
+from afcurl.results.pairing import Pairing
 from afcurl.results.records import part_of
 from afcurl.results.scores import Scores
-from afcurl.results.verdict import headline
+from afcurl.results.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -26,17 +29,18 @@ class Result:
     classical: Classical | None = None  # of a run whose kind has baselines
     identity: Identity | None = None
     departures: str = ""  # from the run's own settings, in words
+    verdict: Verdict | None = None  # of a run
+    pairing: Pairing | None = None  # with the first model of the same evaluation
+
+    @property
+    def wins(self) -> bool:
+        return self.verdict is not None and self.verdict.outcome == "wins"
 
     def brief(self) -> str:
-        scores, score = self.scores, self.scores.score
-        figure = f"{score.name} {score.shown(score.value)}"
-        if self.comparison:
-            change = self.comparison.score_change
-            figure += (
-                f", base {score.shown(change.base)}" if change.control is None else f", control {change.control:.1%}"
-            )
-        verdict = f". {headline(self.comparison, self.classical)}" if self.comparison else ""
-        return f"{self.model} on {self.data}, {scores.problems:,} problems: {figure}{verdict}"
+        if self.verdict:
+            return f"{self.model}: {' '.join(self.verdict.lines)}"
+        score = self.scores.score
+        return f"{self.model} on {self.data}, {self.scores.problems:,} problems: {score.name} {score.with_interval}"
 
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = {
@@ -51,6 +55,10 @@ class Result:
             record["identity"] = asdict(self.identity)
         if self.base and self.comparison:
             record |= {"base": self.base.record(), **self.comparison.record()}
+        if self.verdict:
+            record["conclusion"] = self.verdict.record()
+        if self.pairing:
+            record["against_first"] = self.pairing.record()
         return record | {"classical": self.classical and self.classical.record()}
 
     @classmethod
@@ -68,6 +76,8 @@ class Result:
             part_of(record["classical"], Classical) if record.get("classical") else None,
             part_of(record["identity"], Identity) if "identity" in record else None,
             record.get("departures", ""),
+            TypeAdapter(Verdict).validate_python(record["conclusion"]) if "conclusion" in record else None,
+            TypeAdapter(Pairing).validate_python(record["against_first"]) if "against_first" in record else None,
         )
 
 
@@ -78,7 +88,6 @@ class Measurement:
     result: Result
     after: Sequence[Attempt]
     before: Sequence[Attempt]  # the base's; empty if it was left out
-    is_validation: bool = False
 
 
 def with_bases(results: Sequence[Result]) -> list[Result]:

@@ -5,7 +5,7 @@ import logging
 from afcurl.core.attempts import by_problem
 from afcurl.core.errors import AfcurlError
 from afcurl.results.comparison import compare
-from afcurl.results.stopping import has_stalled
+from afcurl.results.stopping import unfinished_at
 from afcurl.results.validation import validations_of
 from afcurl.runs.folder import RunFolder
 
@@ -15,9 +15,9 @@ log = logging.getLogger(__name__)
 def adapter_to_ship(run: RunFolder, checkpoint: str | int) -> tuple[dict[str, bytes], int]:
     """Return the adapter and its step. One that validates clearly below its control must be asked for by name."""
     adapter, step = run.adapter_at(checkpoint)
-    config, last = run.config(), max(run.checkpoints.steps(), default=step)
-    if last < config.steps and not has_stalled(run.scores(), config.validation):
-        log.warning("%s is unfinished, at step %d of %d. Its `train` command resumes it.", run.path, last, config.steps)
+    if (last := unfinished_at(run)) is not None:
+        steps = run.config().steps
+        log.warning("%s is unfinished, at step %d of %d. Its `train` command resumes it.", run.path, last, steps)
     if str(checkpoint).strip().lower() != "auto":
         return adapter, step
     if step == 0 and run.is_surveyed:

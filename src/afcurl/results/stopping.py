@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from afcurl.core.config import schema
+from afcurl.runs.folder import RunFolder
 from afcurl.tasks.kind import MainScore
 
 _NOTHING_LEFT = 0.99  # A few hundred problems cannot show a gain on this.
@@ -20,3 +21,11 @@ def has_stalled(scores: Mapping[int, MainScore], settings: schema.Validation) ->
     since_best = len(values) - 1 - values.index(max(values))
     is_solved = last.guess is not None and len(values) > 1 and min(values[-2:]) >= _NOTHING_LEFT
     return since_best >= settings.patience or is_solved
+
+
+def unfinished_at(run: RunFolder) -> int | None:
+    """Return the last saved step of a run that has more to take."""
+    config, steps = run.config(), run.checkpoints.steps()
+    if steps and steps[-1] < config.steps and not has_stalled(run.scores(), config.validation):
+        return steps[-1]
+    return None

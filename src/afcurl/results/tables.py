@@ -5,25 +5,20 @@ from itertools import pairwise
 
 from afcurl.core.types import Table
 from afcurl.results.arms import ArmResult
-from afcurl.results.comparison import Comparison
 from afcurl.results.result import Result, with_bases
 from afcurl.results.scores import Scores
 from afcurl.results.validation import Validation
-from afcurl.results.verdict import headline
 
 ACCURACIES = (
     "Accuracy needs a marked answer. Lenient also reads an unmarked one, and forced makes the model give one. "
     "The higher of a base model's two is its control: only a gain over that is skill, not format."
 )
-_ACCURACY = "{accuracy:.1%} ({accuracy_low:.1%} to {accuracy_high:.1%})"
 _PASS_AT_K = "{pass_at_k:.1%} ({pass_at_k_low:.1%} to {pass_at_k_high:.1%})"
 _CHANGE = "{difference:+.3f} ({low:+.3f} to {high:+.3f})"
-_SCORES = {
-    "Accuracy": "{accuracy:.1%}",
-    "  95% interval": "{accuracy_low:.1%} to {accuracy_high:.1%}",
+_OF_WORKING = {
     "Lenient accuracy": "{lenient_accuracy:.1%}",
     "Forced accuracy": "{forced_accuracy:.1%}",
-    "Boxed": "{boxed_rate:.1%}",
+    "Marked": "{boxed_rate:.1%}",
     "Finished": "{finished_rate:.1%}",
     "Mean tokens": "{mean_tokens:.1f}",
     "Mean characters": "{mean_chars:.1f}",
@@ -40,38 +35,39 @@ _BEHAVIOUR = {
     "Chars if incorrect": "{mean_chars_incorrect:.0f}",
     "Think chars": "{mean_think_chars:.0f}",
 }
-_AGAINST_BASE = {
-    "Accuracy": "{accuracy:.1%}",
-    "Base": "{base_accuracy:.1%}",
-    "Difference": "{difference:+.1%} ({difference_low:+.1%} to {difference_high:+.1%})",
-    "Control": "{control:.1%}",
-    "Gain over control": "{gain:+.1%} ({gain_low:+.1%} to {gain_high:+.1%})",
-}
+_OF_ANY = {"Finished": "{finished_rate:.1%}", "Mean tokens": "{mean_tokens:.1f}"}
 
 
-def scores(title: str, columns: Sequence[tuple[str, Scores]]) -> Table:
-    """One data set, with a column for each model."""
-    lines = dict(_SCORES)
-    if not columns[0][1].has_golds:
-        lines = {name: _SCORES[name] for name in ("Finished", "Mean tokens", "Mean characters")}
-    elif (k := columns[0][1].k) > 1:
-        lines[f"pass@{k}"] = _PASS_AT_K
-    rows = [[name, *(_cell(form, own) for _, own in columns)] for name, form in lines.items()]
-    main = [own.score for _, own in columns]
-    if main[0].title not in lines and main[0].guess is not None:
-        rows[:0] = [
-            [main[0].title, *(f"{score.value:.1%}" for score in main)],
-            ["  95% interval", *(f"{score.low:.1%} to {score.high:.1%}" for score in main)],
-            ["  guessing", *(f"{score.guess:.1%}" for score in main)],
-        ]
-    rewards = [_of_rewards(own) for _, own in columns]
-    rows[:0] = [[name, *(own.get(name, "-") for own in rewards)] for name in rewards[-1]]
-    return Table("", [title, *(name for name, _ in columns)], rows)
+def scores(title: str, results: Sequence[Result]) -> Table:
+    """One data set, with a column for each model and for its base."""
+    everyone = with_bases(results)
+    first, main = everyone[0].scores, [result.scores.score for result in everyone]
+    rows = [
+        [main[0].title, *(score.shown(score.value) for score in main)],
+        ["  95% interval", *(f"{score.shown(score.low)} to {score.shown(score.high)}" for score in main)],
+    ]
+    controls = {r.base.completions: r.comparison.score_change.control for r in results if r.base and r.comparison}
+    if any(control is not None for control in controls.values()):
+        forgiven = [controls.get(result.completions) for result in everyone]
+        rows.append(["  format forgiven", *("-" if control is None else f"{control:.1%}" for control in forgiven)])
+    rewards = [_of_rewards(result.scores) for result in everyone]
+    rows += [[name, *(own.get(name, "-") for own in rewards)] for name in rewards[-1] if name != main[0].title]
+    lines = {"Plain accuracy": "{accuracy:.1%}"} if first.has_golds and first.score.name != "accuracy" else {}
+    lines |= _OF_WORKING if first.kind.writes_working else _OF_ANY
+    if first.has_golds and first.k > 1:
+        lines[f"pass@{first.k}"] = _PASS_AT_K
+    rows += [[name, *(_cell(form, result.scores) for result in everyone)] for name, form in lines.items()]
+    return Table("", [title, *(result.model for result in everyone)], rows)
+
+
+def with_working(results: Iterable[Result]) -> list[Result]:
+    """Return those to which the paper's measures apply."""
+    return [result for result in results if result.scores.kind.writes_working]
 
 
 def accuracies_of(results: Iterable[Result]) -> str:
     """What the words mean, unless none of them is shown."""
-    return ACCURACIES if any(result.scores.has_golds for result in results) else ""
+    return ACCURACIES if with_working(results) else ""
 
 
 def _of_rewards(scores: Scores) -> dict[str, str]:
@@ -83,8 +79,34 @@ def _of_rewards(scores: Scores) -> dict[str, str]:
 
 
 def of_evaluation(results: Sequence[Result]) -> list[Table]:
-    rewarded, graded = [r for r in results if r.scores.on_rewards], [r for r in results if r.scores.has_golds]
-    return [*(_of_functions(rewarded) if rewarded else ()), *(_of_golds(graded) if graded else ())]
+    return [*(table for result in results for table in of_kind(result)), *of_scores(results)]
+
+
+def of_scores(results: Sequence[Result]) -> list[Table]:
+    everyone = with_bases(results)
+    tables = [_main_scores(results)]
+    if rewarded := [result for result in results if result.scores.on_rewards]:
+        tables += _of_functions(rewarded)
+    if sampled := [result for result in everyone if result.scores.k > 1 and result.scores.has_golds]:
+        tables.append(across_data("pass@K, with its 95% interval", sampled, _PASS_AT_K + ", K = {k}"))
+    if working := with_working(everyone):
+        tables += [
+            across_data("Lenient accuracy, the measure of the paper's Table 1", working, "{lenient_accuracy:.1%}"),
+            across_data("Forced accuracy", working, "{forced_accuracy:.1%}"),
+            behaviour(working),
+        ]
+    return tables
+
+
+def _main_scores(results: Sequence[Result]) -> Table:
+    rows = []
+    for result in results:
+        score, beside = result.scores.score, ["-", "-"]
+        if result.verdict and result.verdict.alternatives:
+            best = result.verdict.alternatives[0]
+            beside = [f"{best.name}, {score.shown(best.score)}", score.shown_change(best.lead)]
+        rows.append([result.model, result.data, f"{score.title} {score.with_interval}", *beside])
+    return Table("Main scores", ["Model", "Data", "Score", "Best cheaper alternative", "Difference"], rows)
 
 
 def _of_functions(results: Sequence[Result]) -> list[Table]:
@@ -96,32 +118,12 @@ def _of_functions(results: Sequence[Result]) -> list[Table]:
         if not (found := result.comparison):
             continue
         if total := found.details.get("reward_change"):
-            changes.append([result.model, result.data, "Reward", _CHANGE.format_map(total), headline(found)])
+            changes.append([result.model, result.data, "Reward", _CHANGE.format_map(total)])
         for term, change in found.term_changes.items():
-            changes.append([result.model, result.data, f"Term {term}", _CHANGE.format_map(change), ""])
-    against = Table("Each run's change from its base, with 95% intervals", ["Model", "Data", "Of", "By", ""], changes)
+            changes.append([result.model, result.data, f"Term {term}", _CHANGE.format_map(change)])
+    against = Table("Each run's change from its base, with 95% intervals", ["Model", "Data", "Of", "By"], changes)
     means = Table("Your reward functions", ["Model", "Data", *names], rows)
     return [means, against] if changes else [means]
-
-
-def _of_golds(results: Sequence[Result]) -> list[Table]:
-    everyone = with_bases(results)
-    tables = [
-        across_data("Lenient accuracy, the measure of the paper's Table 1", everyone, "{lenient_accuracy:.1%}"),
-        across_data("Accuracy, with its 95% interval", everyone, _ACCURACY),
-        across_data("Forced accuracy", everyone, "{forced_accuracy:.1%}"),
-    ]
-    if any(result.scores.k > 1 for result in results):
-        tables.append(across_data("pass@K, with its 95% interval", everyone, _PASS_AT_K + ", K = {k}"))
-    compared = [
-        [r.model, r.data, *_cells(_AGAINST_BASE, r.comparison), headline(r.comparison, r.classical)]
-        for r in results
-        if r.comparison
-    ]
-    if compared:
-        title = "Each run against its own base, with 95% intervals"
-        tables.append(Table(title, ["Model", "Data", *_AGAINST_BASE, "Verdict"], compared))
-    return [*tables, behaviour(everyone), *(table for result in results for table in of_kind(result))]
 
 
 def of_kind(result: Result, subject: str = "") -> list[Table]:
@@ -153,7 +155,7 @@ def behaviour(results: Sequence[Result]) -> Table:
 
 
 def by_budget(results: Sequence[Result]) -> list[Table]:
-    if not (results := [result for result in results if result.scores.has_golds]):
+    if not (results := with_working(results)):
         return []
     budgets = list(results[0].scores.accuracy_by_budget)
     rows = [[r.model, r.data, *(f"{r.scores.accuracy_by_budget[b]:.1%}" for b in budgets)] for r in results]
@@ -166,12 +168,15 @@ def of_ablation(results: Sequence[ArmResult]) -> list[Table]:
     measures = {
         main.title: (main.key, ".3f" if main.guess is None else ".1%"),
         "Accuracy": ("accuracy", ".1%"),
-        "Lenient": ("lenient_accuracy", ".1%"),
-        "Forced": ("forced_accuracy", ".1%"),
-        "Gain over control": ("gain", ".1%"),
-        "Boxed": ("boxed_rate", ".1%"),
-        "Chars": ("mean_chars", ".0f"),
     }
+    if with_working(results[0].runs):
+        measures |= {
+            "Lenient": ("lenient_accuracy", ".1%"),
+            "Forced": ("forced_accuracy", ".1%"),
+            "Gain over control": ("gain", ".1%"),
+            "Marked": ("boxed_rate", ".1%"),
+            "Chars": ("mean_chars", ".0f"),
+        }
 
     def spread(result: ArmResult, key: str, form: str) -> str:
         mean, deviation = result.spread(key)
@@ -187,11 +192,11 @@ def of_ablation(results: Sequence[ArmResult]) -> list[Table]:
     return tables
 
 
-def _cells(forms: Mapping[str, str], figures: Scores | Comparison) -> list[str]:
+def _cells(forms: Mapping[str, str], figures: Scores) -> list[str]:
     return [_cell(form, figures) for form in forms.values()]
 
 
-def _cell(form: str, figures: Scores | Comparison) -> str:
+def _cell(form: str, figures: Scores) -> str:
     first_field = form[1:].partition(":")[0]
     return "-" if getattr(figures, first_field) is None else form.format_map(vars(figures))
 

@@ -1,12 +1,15 @@
 """A run within its budget, beside the untrained model with room to finish."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from afcurl.core.attempts import Attempt
 from afcurl.core.stats import paired_difference
 from afcurl.results.survey import forgiven
+
+_AS_ACCURATE = 0.05  # the largest loss that the interval may leave open
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -42,3 +45,24 @@ def beside_unlimited(trained: Sequence[Attempt], untrained: Sequence[Attempt], m
         lead_low=lead.low,
         lead_high=lead.high,
     )
+
+
+def in_words(unlimited: Unlimited) -> Iterator[str]:
+    """Say how the two compare, unless the problems are too few to tell, and then give the figures."""
+    if how := _standing(unlimited):
+        limit = "no limit" if unlimited.finished_rate >= _NEARLY_ALL else f"{unlimited.max_new_tokens:,} tokens"
+        share = unlimited.run_mean_tokens / unlimited.mean_tokens
+        yield f"It is {how} the untrained model with {limit}, in {share:.0%} of the tokens."
+    yield (
+        f"With room for {unlimited.max_new_tokens:,} tokens and its format forgiven, the untrained model scores "
+        f"{unlimited.accuracy:.1%} in {unlimited.mean_tokens:.0f} tokens, on {unlimited.problems:,} of the problems. "
+        f"The run scores {unlimited.run_accuracy:.1%} on those in {unlimited.run_mean_tokens:.0f}."
+    )
+
+
+def _standing(unlimited: Unlimited) -> str:
+    if unlimited.lead_low > 0:
+        return "more accurate than"
+    if unlimited.lead_high < 0:
+        return "less accurate than"
+    return "as accurate as" if unlimited.lead_low > -_AS_ACCURATE else ""

@@ -42,16 +42,15 @@ class Validation:
 
     def since(self, start: "Validation", run: RunFolder) -> Measurement:
         """`start` stands for the base."""
-        model, attempts = run.config().model, by_problem(self.attempts, 1)
+        config, attempts = run.config(), by_problem(self.attempts, 1)
+        model = config.init or config.model
         comparison = compare(attempts, by_problem(start.attempts, 1), self.scores.kind)
         if survey := survey_of(run):
             comparison = replace(comparison, control_asked=survey.control.way.name)
         classical = beside_classical(attempts, answers_on_dev(run), self.scores.kind)
-        base = Result(model, "validation", start.scores, start._name(model))
-        result = Result(
-            model, "validation", self.scores, "", self.step, base=base, comparison=comparison, classical=classical
-        )
-        return Measurement(result, self.attempts, start.attempts, is_validation=True)
+        base = Result(model, "dev", start.scores, start._name(model))
+        result = Result(model, "dev", self.scores, "", self.step, base=base, comparison=comparison, classical=classical)
+        return Measurement(result, self.attempts, start.attempts)
 
     def _name(self, model: str) -> str:
         return str(hash((model, repr(self.attempts))))
@@ -95,12 +94,3 @@ def ends_of_stages(validations: Sequence[Validation]) -> list[Validation]:
     """The last of each stage. Empty unless there are several stages."""
     ends = {validation.stage: validation for validation in validations if validation.stage}
     return list(ends.values()) if len(ends) > 1 else []
-
-
-def shipped_since_start(run: RunFolder, validations: Sequence[Validation]) -> Measurement:
-    better = run.better_step()
-    return next((one for one in validations if one.step == better), validations[-1]).since(validations[0], run)
-
-
-def before_learning_dev(step: int) -> str:
-    return f"The dev figures are from step {step}. The file is small, so the later steps taught the dev rows too."

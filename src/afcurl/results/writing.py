@@ -14,18 +14,19 @@ from afcurl.core.files import printable, write_whole
 from afcurl.core.types import Table
 from afcurl.results.result import Result
 from afcurl.results.store import Store
-from afcurl.results.tables import ACCURACIES
 
 _FORMULA = re.compile(r"(?![+-][\d.,]+(?:[eE][+-]?\d+)?%?\Z)(?:\s*[=+\-@＝＋－＠]|[\t\r\n])")
 _OF_GOLD = ("answer", "extracted", "correct", "lenient", "forced", "lenient_answer", "forced_answer")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#]")
 
 
-def write_results(folder: Path, results: Sequence[Mapping[str, Any]], tables: Iterable[Table]) -> None:
+def write_results(
+    folder: Path, results: Sequence[Mapping[str, Any]], tables: Iterable[Table], paragraphs: Iterable[str]
+) -> None:
     write_whole(folder / "results.json", json.dumps(results, indent=1) + "\n")
     flat = [{key: value for key, value in r.items() if not isinstance(value, dict | list)} for r in results]
     write_whole(folder / "results.csv", as_csv(flat))
-    words = [ACCURACIES + "\n"] if any(result["accuracy"] is not None for result in results) else []
+    words = [plain(paragraph) + "\n" for paragraph in paragraphs if paragraph]
     write_whole(folder / "results.md", "\n".join([*map(as_markdown, tables), *words]))
 
 

@@ -286,6 +286,10 @@ class RunFolder:
         best = self.best_step() if self.config().validation.ship_best and not self.has_learned_dev else None
         return best if best in self.checkpoints.steps()[:-1] else None
 
+    def shipped_step(self) -> int | None:
+        better = self.better_step()
+        return max(self.checkpoints.steps(), default=None) if better is None else better
+
     @property
     def has_learned_dev(self) -> bool:
         """Its last steps were taught the dev rows too, so no validation can choose among them."""

@@ -63,7 +63,9 @@ def read_initial(name: str) -> Initial:
         shape = shape_of(files)
         settings |= dict(zip(_SHAPE, (bool(shape.labels), shape.layers, len(shape.tokens), 0), strict=True))
         if shape.template:
-            settings["prompt.system"], optional["prompt.template"] = "", None
+            settings["prompt.system"] = ""
+        if optional["prompt.template"] == shape.template:
+            del optional["prompt.template"]
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise AfcurlError(f"The {ADAPTER_CONFIG} of {name} is not that of a LoRA adapter.") from error
     return Initial(files, settings | {key: value for key, value in optional.items() if value})

@@ -1,5 +1,6 @@
 """Answers in JSON, which are compared by value."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from afcurl.tasks.kind import Golds, Kind, Teaching
 class JsonValues(Kind):
     name = "json"
     description = "JSON, compared by value"
+    writes_working = False
 
     schema: str = ""
 
@@ -59,6 +61,9 @@ class JsonValues(Kind):
 
     def prefers_solutions(self, share: float) -> bool:
         return share >= 0.5
+
+    def improvement(self, details: Mapping[str, Any]) -> str:
+        return "add rows like those that it gets wrong"
 
     @cached_property
     def _validator(self) -> JsonSchema:

@@ -91,6 +91,15 @@ class MainScore:
     def shown(self, value: float) -> str:
         return f"{value:.3f}" if self.guess is None else f"{value:.1%}"
 
+    @property
+    def with_interval(self) -> str:
+        return f"{self.shown(self.value)} (95% interval {self.shown(self.low)} to {self.shown(self.high)})"
+
+    def shown_change(self, change: Estimate) -> str:
+        if self.guess is None:
+            return f"{change.value:+.3f} (95% interval {change.low:+.3f} to {change.high:+.3f})"
+        return f"{100 * change.value:+.1f} points (95% interval {100 * change.low:+.1f} to {100 * change.high:+.1f})"
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -101,6 +110,7 @@ class Kind:
     score_name: ClassVar[str] = "accuracy"
     detail_names: ClassVar[tuple[str, ...]] = ()  # the fields that `details` adds to a result
     needs_marker: ClassVar[bool] = True
+    writes_working: ClassVar[bool] = True  # before its answer, so the paper's measures of format and length apply
 
     @classmethod
     def fit(cls, golds: Golds) -> Self | None:
@@ -177,6 +187,10 @@ class Kind:
     def prediction(self, answer: str) -> Any:
         """Return the cell that `predict` writes for an answer."""
         return answer
+
+    def counted_as(self, prediction: Any) -> Sequence[str]:
+        """Return the names under which a summary counts that cell. There are none where any answer may come."""
+        return ()
 
     @property
     def has_own_systems(self) -> bool:
@@ -288,6 +302,10 @@ class Kind:
 
     def tables(self, details: Mapping[str, Any], subject: str) -> list[Table]:
         return []
+
+    def improvement(self, details: Mapping[str, Any]) -> str:
+        """Say what a user could do for a higher score."""
+        return "add rows with worked solutions, or choose a larger --model"
 
 
 ANY_KIND = Kind()

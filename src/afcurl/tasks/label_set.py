@@ -19,7 +19,8 @@ from afcurl.problems.fields import as_list, as_text, without_gap
 from afcurl.problems.layouts import Example
 from afcurl.tasks.classical import classify
 from afcurl.tasks.kind import Golds, Kind, Reading, Teaching
-from afcurl.tasks.labels import MAX_LABELS, label_table, rates_of
+from afcurl.tasks.label_tables import label_table, rates_of, rows_to_add
+from afcurl.tasks.labels import MAX_LABELS
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class LabelSet(Kind):
     name = "label set"
     description = "sets of labels, in any order"
     score_name = "F1"
+    writes_working = False
     detail_names = ("f1", "micro_f1", "macro_f1", "labels")
 
     labels: tuple[str, ...]
@@ -131,6 +133,12 @@ class LabelSet(Kind):
     def tables(self, details: Mapping[str, Any], subject: str) -> list[Table]:
         title = f"Labels, {subject}: F1 {details['f1']:.1%} by row, {details['micro_f1']:.1%} micro"
         return [label_table(f"{title}, {details['macro_f1']:.1%} macro", details["labels"])]
+
+    def improvement(self, details: Mapping[str, Any]) -> str:
+        return rows_to_add(details["labels"])
+
+    def counted_as(self, prediction: Any) -> Sequence[str]:
+        return self._items(prediction) or [_NONE]
 
     @property
     def _separator(self) -> str:

@@ -20,6 +20,7 @@ from afcurl.grading.labels import label_of, tidy
 from afcurl.problems.layouts import Example
 from afcurl.tasks.classical import classify
 from afcurl.tasks.kind import DECIDING, MOST_HELD_OUT, Golds, Kind, MainChange, MainScore, Teaching
+from afcurl.tasks.label_tables import commonest_confusions, confusion_matrix, label_table, rates_of, rows_to_add
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _FEW_NUMBERS = 10  # where nothing says that they are labels, as the answers to 
 _FEW_CODES = 20  # in a target; more whole numbers are amounts, unless they number its classes
 _NAMES_CLASSES = re.compile(r"label|class|categ|intent|type|code|(?:^|_)id$|^y$|^target$")
 _TOO_FEW_ROWS = 8
-_WHOLE_CONFUSION, _CONFUSIONS_SHOWN, _LABELS_SHOWN = 8, 10, 20
+_LABELS_SHOWN = 20
 _BITS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -40,6 +41,7 @@ class Labels(Kind):
     name = "labels"
     description = "labels"
     score_name = "balanced accuracy"
+    writes_working = False
     detail_names = (
         *("balanced_accuracy", "balanced_accuracy_low", "balanced_accuracy_high", "balanced_guess"),
         *("labels", "confusion"),
@@ -196,16 +198,18 @@ class Labels(Kind):
         return {"balanced": {"accuracy": main.value, "guess": main.guess, "control": change.control, **gain}}
 
     def tables(self, details: Mapping[str, Any], subject: str) -> list[Table]:
-        """With many labels, the largest mistakes stand in for the confusion matrix."""
-        confusion = details["confusion"]
-        labels = label_table(f"Labels, {subject}: {details['balanced_accuracy']:.1%} balanced", details["labels"])
-        if len(details["labels"]) <= _WHOLE_CONFUSION:
-            answers = list(dict.fromkeys((*details["labels"], *(said for row in confusion.values() for said in row))))
-            rows = [[gold, *(f"{row.get(answer, 0):,}" for answer in answers)] for gold, row in confusion.items()]
-            return [labels, Table(f"Confusion matrix, {subject}", ["Gold", *(f"Said {a}" for a in answers)], rows)]
-        mistakes = [(n, gold, said) for gold, row in confusion.items() for said, n in row.items() if said != gold]
-        rows = [[gold, said, f"{n:,}"] for n, gold, said in sorted(mistakes, reverse=True)[:_CONFUSIONS_SHOWN]]
-        return [labels, Table(f"The commonest confusions, {subject}", ["Gold", "Said", "Times"], rows)]
+        tables = [
+            commonest_confusions(details["confusion"], subject),
+            label_table(f"Labels, {subject}: {details['balanced_accuracy']:.1%} balanced", details["labels"]),
+            confusion_matrix(details["confusion"], details["labels"], subject),
+        ]
+        return [table for table in tables if table.rows]
+
+    def improvement(self, details: Mapping[str, Any]) -> str:
+        return rows_to_add(details["labels"])
+
+    def counted_as(self, prediction: Any) -> Sequence[str]:
+        return [str(prediction)]
 
     # Spellings.
 
@@ -252,18 +256,6 @@ class Labels(Kind):
             near = get_close_matches(label, set(self.labels) - self._too_rare, n=1)
             hint = f" Is it a misspelling of {near[0]!r}?" if near else ""
             log.warning("The label %r has only %d of the rows, too few to learn.%s", label, self.counts[label], hint)
-
-
-def rates_of(count: int, right: float, given: float) -> dict[str, Any]:
-    return {"count": count, "recall": right / count if count else None, "precision": right / given if given else None}
-
-
-def label_table(title: str, labels: Mapping[str, Mapping[str, Any]]) -> Table:
-    def share(value: float | None) -> str:
-        return "-" if value is None else f"{value:.1%}"
-
-    rows = [[label, f"{of['count']:,}", share(of["recall"]), share(of["precision"])] for label, of in labels.items()]
-    return Table(title, ["Label", "Problems", "Recall", "Precision"], rows)
 
 
 def _spelling(gold: str) -> str:

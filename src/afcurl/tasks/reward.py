@@ -1,7 +1,7 @@
 """Completions that the user's own functions score. The rows need no golds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -35,6 +35,7 @@ class UserReward(Kind):
     description = "whatever your reward functions score"
     score_name = "reward"
     needs_marker = False
+    writes_working = False
 
     golds: Kind
 
@@ -73,6 +74,9 @@ class UserReward(Kind):
         if len(problems) < _FEW_PROBLEMS or count < _NEARLY_ALL * len(problems):
             return None
         return next(completion for completion in completions if fold(completion) == text)
+
+    def improvement(self, details: Mapping[str, Any]) -> str:
+        return "train for more --steps, or give a reward that also pays for coming close"
 
     def comparison_details(self, change: MainChange) -> dict[str, Any]:
         ends = dict(zip(("difference", "low", "high"), change.difference, strict=True))

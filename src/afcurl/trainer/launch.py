@@ -16,7 +16,9 @@ from afcurl.core.errors import AfcurlError, lacking_extra
 from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
 from afcurl.results.rescoring import score_again
+from afcurl.results.standing import verdicts_of
 from afcurl.results.stopping import has_stalled
+from afcurl.results.verdict import Verdict
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import BINDING_PATHS, binding_settings, differences, with_absolute_paths
 from afcurl.tasks.kind import MainScore
@@ -45,6 +47,11 @@ class TrainResult:
     def __fspath__(self) -> str:
         """So that it can be given wherever a run is."""
         return str(self.out)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """It rests on a test set once the run has been evaluated, and until then on the dev problems."""
+        return next(iter(verdicts_of(RunFolder(self.out))), None)
 
     def __repr__(self) -> str:
         parts = [f"Run {str(self.out)!r}: {self.steps:,} steps"]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from afcurl.core.config import Config, override, with_defaults
 from afcurl.core.errors import AfcurlError
+from afcurl.core.shape import shape_of
 from afcurl.core.types import Problem
 from afcurl.problems.benchmarks import BENCHMARKS
 from afcurl.problems.formats.in_memory import InMemory
@@ -15,7 +16,7 @@ from afcurl.problems.rounding import unlearnable
 from afcurl.problems.solutions import lessons_in
 from afcurl.problems.sources import is_public
 from afcurl.runs.folder import RunFolder
-from afcurl.runs.initial import Parent, with_initial
+from afcurl.runs.initial import Parent, read_initial, with_initial
 from afcurl.runs.recipes import Recipe
 from afcurl.tasks.dataset import Dataset, read_test, read_training
 from afcurl.tasks.prompting import prompt_defaults
@@ -77,11 +78,13 @@ def new_setup(recipe: Recipe, given: Given, workplace: Workplace | None = None) 
         fixed = {*fixed, "sampling.max_new_tokens"}
     setup = _planned(config, _Data(sets, given, parent), fixed, workplace)
     judge_for(kind, setup.config.for_judge)  # A mistake in the user's code shows before the seconds that torch takes.
-    from afcurl.trainer.shaping import with_shape
+    from afcurl.trainer.shaping import new_shape, with_shape
     from afcurl.trainer.token_limits import with_token_limits
 
     config = with_shape(setup.config, kind, setup.splits.train, fixed)
-    return replace(setup, config=with_token_limits(config, setup.splits, fixed), recipe=recipe.name)
+    initial = read_initial(config.init).files if config.init else {}
+    shape = new_shape(config, kind, setup.splits.train, shape_of(initial))
+    return replace(setup, config=with_token_limits(config, setup.splits, shape, fixed), recipe=recipe.name)
 
 
 def stored_setup(recipe: Recipe, given: Given, workplace: Workplace) -> Setup:

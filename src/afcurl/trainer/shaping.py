@@ -24,7 +24,8 @@ def with_shape(config: Config, kind: Kind, train: Sequence[Problem], fixed: Coll
     """Settle the settings from which `new_shape` follows. A run that starts from another has that one's."""
     size = config.size
     asks_for_size = bool(size.layers or size.vocabulary or size.max_mb)
-    if config.init or not (asks_for_size or kind.choices or config.teach.label_tokens):
+    teaches_labels = bool(kind.choices) and config.teach.shows_golds
+    if config.init or not (asks_for_size or teaches_labels or config.teach.label_tokens):
         return config
     outline = load_outline(config.model, config.runtime.trust_remote_code)
     model_type, chat = outline.config.model_type, open_chat(config.for_model)
@@ -62,7 +63,8 @@ def new_shape(config: Config, kind: Kind, train: Sequence[Problem], earlier: Sha
     """`earlier` is the shape of the adapter that the run starts from."""
     labels = _label_tokens(config, kind)
     if config.init:
-        return replace(earlier, labels={**earlier.labels, **labels})
+        template = "" if config.prompt.template else earlier.template
+        return replace(earlier, labels={**earlier.labels, **labels}, template=template)
     if not (labels or config.size.vocabulary):
         return Shape(config.size.layers)
     chat, tokens = open_chat(config.for_model), []

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Sequence
 
 from afcurl.core.config import Config, override
+from afcurl.core.shape import Shape
 from afcurl.core.types import Problem
 from afcurl.grading.regions import make_region
 from afcurl.policy.chat import Chat
@@ -15,14 +16,13 @@ log = logging.getLogger(__name__)
 _LEAST_PROMPT, _MOST_TOKENS, _MOST_WORKING = 384, 4096, 1024
 
 
-def with_token_limits(config: Config, splits: Splits, fixed: Collection[str]) -> Config:
-    chat, limits = open_chat(config.for_model), {}
+def with_token_limits(config: Config, splits: Splits, shape: Shape, fixed: Collection[str]) -> Config:
+    chat, limits = open_chat(config.for_model, shape), {}
     if not config.prompt.max_tokens:
         limits["prompt.max_tokens"] = _prompt_limit(chat, splits.train)
     if config.teach.enabled:
-        longest, limit = _longest_reply(chat, config, splits), config.sampling.max_new_tokens
-        if config.size.vocabulary and not config.teach.label_tokens:  # Rare words then take more tokens.
-            longest *= 2
+        speller = open_chat(config.for_model) if shape.labels else chat  # The control has to spell each label out.
+        longest, limit = _longest_reply(speller, config, splits), config.sampling.max_new_tokens
         most = _MOST_WORKING if config.teach.shows_solutions and not config.teach.thoughts else _MOST_TOKENS
         if "sampling.max_new_tokens" not in fixed:
             # A new answer may be a little longer than any that training has.

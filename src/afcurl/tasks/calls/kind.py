@@ -20,7 +20,7 @@ from afcurl.problems.layouts import Example
 from afcurl.tasks.calls.copying import LEAST_COPIES, Way, in_request_order, way_of_copying
 from afcurl.tasks.calls.grammar import call_grammar, takes_any_order
 from afcurl.tasks.calls.schemas import NO_ARGUMENTS, Schema, call_schema, check_call, declared, in_order, inferred
-from afcurl.tasks.calls.scores import field_scores, field_tables
+from afcurl.tasks.calls.scores import field_scores, field_tables, most_missed
 from afcurl.tasks.calls.swapping import Swapper
 from afcurl.tasks.calls.tagger import tagged_calls
 from afcurl.tasks.json_values import JsonValues
@@ -214,6 +214,14 @@ class Calls(JsonValues):
 
     def tables(self, details: Mapping[str, Any], subject: str) -> list[Table]:
         return field_tables(details["fields"], subject)
+
+    def improvement(self, details: Mapping[str, Any]) -> str:
+        if arguments := most_missed(details["fields"]):
+            return f"add rows with the arguments that it misses most: {', '.join(arguments)}"
+        return super().improvement(details)
+
+    def counted_as(self, prediction: Any) -> Sequence[str]:
+        return [call["name"] for call in calls_of(compact(prediction))] or ["none"]
 
 
 def _is_reply(example: Example) -> bool:

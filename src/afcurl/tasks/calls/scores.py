@@ -10,7 +10,7 @@ from afcurl.core.types import Table
 from afcurl.grading.calls import Call, calls_of, compact
 from afcurl.grading.structured import JsonGrader
 
-_MISTAKES_SHOWN, _ARGUMENTS_SHOWN = 10, 40
+_MISTAKES_SHOWN, _ARGUMENTS_SHOWN, _ARGUMENTS_ADVISED = 10, 40, 3
 _NO_CALL: Call = {"name": "none", "arguments": {}}
 
 
@@ -59,9 +59,14 @@ def field_tables(fields: Mapping[str, Any], subject: str) -> list[Table]:
         rows.append([f"  {key}", f"{own['count']:,}", share(own["f1"]), share(own["precision"]), share(own["recall"])])
     scores = Table(f"Calls, {subject}", ["Field", "In golds", "Accuracy or F1", "Precision", "Recall"], rows)
     mistakes = [[mistake, f"{count:,}"] for mistake, count in fields["mistakes"].items()]
-    return (
-        [scores, Table(f"The commonest mistakes, {subject}", ["Mistake", "Times"], mistakes)] if mistakes else [scores]
-    )
+    if not mistakes:
+        return [scores]
+    return [Table(f"The commonest mistakes, {subject}", ["Mistake", "Times"], mistakes), scores]
+
+
+def most_missed(fields: Mapping[str, Any]) -> list[str]:
+    missed = Counter({key: round(own["count"] * (1 - own["recall"])) for key, own in fields["arguments"].items()})
+    return [key for key, _ in (+missed).most_common(_ARGUMENTS_ADVISED)]
 
 
 def _pairs(attempt: Attempt) -> list[tuple[Call, Call]]:

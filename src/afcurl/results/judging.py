@@ -1,0 +1,168 @@
+"""From a run's result to its verdict: what it must beat, whether it does, and what to do next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from afcurl.core.files import without_folder
+from afcurl.core.stats import Estimate
+from afcurl.results.comparison import Comparison
+from afcurl.results.result import Result
+from afcurl.results.stopping import unfinished_at
+from afcurl.results.unlimited import in_words
+from afcurl.results.verdict import Alternative, Outcome, Verdict
+from afcurl.runs.folder import RunFolder
+
+_GUESSING = "one answer to everything"
+_MOST_TRAINED_ON, _MOST_CUT_OFF = 0.05, 0.1  # of the problems
+_PROMISING_LEAD = 0.02  # A smaller one would not be worth a language model, even if more problems proved it.
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a verdict needs to know of a run, beyond its scores."""
+
+    parent: str = ""  # the run or adapter that it began from
+    budget: int = 0
+    unfinished: str = ""  # how far it has come
+    shipped_step: int | None = None
+    has_learned_dev: bool = False
+
+
+def circumstances_of(run: RunFolder) -> Circumstances:
+    config, step = run.config(), unfinished_at(run)
+    return Circumstances(
+        parent=without_folder(config.init),
+        budget=config.budget.tokens,
+        unfinished="" if step is None else f"step {step:,} of {config.steps:,}",
+        shipped_step=run.shipped_step(),
+        has_learned_dev=run.has_learned_dev,
+    )
+
+
+def judged(result: Result, run: Circumstances, is_dev: bool = False) -> Result:
+    """Return the result with its verdict."""
+    judge = _Judge(result, run, is_dev)
+    outcome, headline, next_step = judge.ruling()
+    problems = f"{result.scores.problems:,}"
+    measured_on = f"{problems} dev problems" if is_dev else f"{problems} problems of {without_folder(result.data)}"
+    notes = [*judge.cautions(), *judge.explanations()]
+    verdict = Verdict(outcome, headline, result.scores.score, measured_on, judge.alternatives, next_step, notes)
+    return replace(result, verdict=verdict)
+
+
+class _Judge:
+    def __init__(self, result: Result, run: Circumstances, is_dev: bool) -> None:
+        self._result, self._run, self._is_dev = result, run, is_dev
+        self._scores, self._score = result.scores, result.scores.score
+        self._is_reward = self._score.guess is None
+        self._start = f"the model that it began from ({run.parent})" if run.parent else "the untrained model"
+        # A run must beat them all, so one that is not beaten comes before any that scores more.
+        self.alternatives = sorted(self._alternatives(), key=lambda other: (other.is_beaten, -other.score))
+
+    def _alternatives(self) -> Iterator[Alternative]:
+        score, classical, comparison = self._score, self._result.classical, self._result.comparison
+        if classical and not self._is_reward:
+            lead = Estimate(classical.lead, classical.lead_low, classical.lead_high)
+            yield Alternative(classical.name, classical.main_scores()[classical.name], lead)
+        if comparison:
+            change = comparison.score_change
+            control = change.base if change.control is None else change.control
+            yield Alternative(self._start, control, change.gain or change.difference)
+        if score.guess is not None:
+            lead = Estimate(score.value - score.guess, score.low - score.guess, score.high - score.guess)
+            yield Alternative(_GUESSING, score.guess, lead)
+
+    def ruling(self) -> tuple[Outcome, str, str]:
+        """Return the outcome, the headline and the next step."""
+        result = self._result
+        if self._run.unfinished:
+            headline = f"Unfinished, at {self._run.unfinished}: these figures will change."
+            return "open", headline, "Let it finish. Its `train` command resumes it."
+        if (answer := self._scores.only_answer) is not None:
+            headline = f"It gives one answer to everything, {answer[:60]!r}, so it has learned no decision."
+            return "loses", headline, f"Do not ship it. {self._improvement()}"
+        if self.alternatives and not self.alternatives[0].is_beaten:
+            return self._without_a_win(self.alternatives[0])
+        if result.trained_on > _MOST_TRAINED_ON * self._scores.problems:
+            return "open", "Not proven: it was trained on these problems.", "Measure it on rows that it has never met."
+        if not result.comparison:
+            return "open", f"Not proven: {self._start} was not measured.", "Run `afcurl eval` without --no-base."
+        if self._is_reward and result.comparison.has_golds and result.comparison.lost_skill:
+            headline = "Your reward rose, but fewer answers are right."
+            return "open", headline, "Set reward.with_gold=true, so that a right answer is rewarded too."
+        return "wins", "Better than every cheaper alternative.", self._after_a_win()
+
+    def _without_a_win(self, best: Alternative) -> tuple[Outcome, str, str]:
+        classical = self._result.classical
+        if best.lead.value >= _PROMISING_LEAD and not self._is_reward:
+            advice = f"Measure it on more problems, as {self._scores.problems:,} cannot prove a lead of this size."
+        elif classical and best.name == classical.name:
+            advice = f"Use the classical model, which is far cheaper to ship. {self._improvement()}"
+        elif best.name == self._start:
+            advice = f"Keep {self._start} for now. {self._improvement()}"
+        else:
+            advice = f"Do not ship it. {self._improvement()}"
+        if best.lead.high < 0:
+            return "loses", f"Worse than {best.name}.", advice
+        return "ties", f"Not clearly better than {best.name}.", advice
+
+    def _after_a_win(self) -> str:
+        if self._is_dev:
+            return "Measure it on a test set, and ship it if it wins there too."
+        if self._result.departures:
+            return "Run `afcurl eval` with no setting, which measures it as it is shipped."
+        if self._is_reward:
+            return "Read the completions, as a reward can rise while the text gets worse. Ship it if they are good."
+        if self._score.value == 1:
+            return "Ship it."
+        return f"Ship it, if {self._score.shown(self._score.value)} is enough for your use. {self._improvement()}"
+
+    def _improvement(self) -> str:
+        scores = self._scores
+        cut_off = 1 - scores.finished_rate
+        # Where the golds themselves are taught, the limit was fitted to them.
+        if cut_off > _MOST_CUT_OFF and (scores.kind.writes_working or self._is_reward):
+            limit = "the budget" if self._run.budget else "--max-new-tokens"
+            return f"To do better, raise {limit}: {cut_off:.0%} of its replies are cut off."
+        return f"To do better, {scores.kind.improvement(scores.details)}."
+
+    def cautions(self) -> Iterator[str]:
+        result, shipped = self._result, self._run.shipped_step
+        if result.trained_on:
+            yield f"It was trained on {result.trained_on:,} of these problems, so the score is too high."
+        if result.departures:
+            yield f"This was measured with {result.departures}."
+        if self._is_dev and self._run.has_learned_dev:
+            yield f"This is step {result.step}. The file is small, so the later steps taught the dev rows too."
+        elif shipped not in (None, result.step) and not self._run.unfinished:
+            yield f"This is step {result.step}. The run ships step {shipped}, unless --checkpoint names another."
+
+    def explanations(self) -> Iterator[str]:
+        scores, comparison = self._scores, self._result.comparison
+        if scores.has_golds and self._score.name != "accuracy":
+            yield f"Plain accuracy is {scores.accuracy:.1%}."
+        if comparison:
+            yield from self._of_format(comparison)
+            yield from in_words(comparison.unlimited) if comparison.unlimited else ()
+            yield from _of_terms(comparison, self._is_reward)
+
+    def _of_format(self, comparison: Comparison) -> Iterator[str]:
+        if comparison.control_asked:
+            yield f"The control is asked {comparison.control_asked}, the best way that was surveyed."
+        if not self._scores.kind.writes_working:
+            return
+        marked = f"Marked answers went from {comparison.base_boxed_rate:.0%} to {comparison.boxed_rate:.0%}."
+        if comparison.format_share:
+            marked += f" Format accounts for {comparison.format_share:.0%} of the rise in accuracy."
+        yield marked
+        if comparison.lost_skill:
+            yield "It has lost skill: it is below the control even when its own format is forgiven."
+
+
+def _of_terms(comparison: Comparison, is_reward: bool) -> Iterator[str]:
+    """A sum can rise because one of its terms was given up."""
+    if is_reward and len(comparison.term_changes) == 1:
+        return
+    for name, term in comparison.term_changes.items():
+        moved = "fell" if term["high"] < 0 else "rose" if term["low"] > 0 else "went"
+        yield f"The term {name} {moved} from {term['base']:.3f} to {term['trained']:.3f}."
