@@ -107,13 +107,14 @@ class Labels(Kind):
 
     def teaching(self, rows: int) -> Teaching:
         labels, are_many = len(self.labels), len(self.labels) > _MANY_LABELS
-        # A small file is read three times, and a large one twice at most.
-        examples = min(max(3 * rows, 1200), max(2 * rows, 12_000), 6400 + 300 * labels)
+        # A small file is read three times or more, and a large one once at most.
+        examples = min(max(3 * rows, 1200, 60 * labels), max(rows, 12_000), 6400 + 300 * labels)
         settings = {
             "batch_size": 16 if are_many else 8,
             "optimizer.average": 0.98 if are_many else 0.9,
             "validation.problems": min(1000, max(200, 4 * labels)),
             "prompt.system": DECIDING,
+            **({"lora.rank": 16, "lora.alpha": 32} if are_many else {}),
         }
         return Teaching(examples, 1e-3 if are_many else 1.5e-3, max(400, 40 * labels), settings)
 

@@ -78,13 +78,15 @@ def new_setup(recipe: Recipe, given: Given, workplace: Workplace | None = None) 
         fixed = {*fixed, "sampling.max_new_tokens"}
     setup = _planned(config, _Data(sets, given, parent), fixed, workplace)
     judge_for(kind, setup.config.for_judge)  # A mistake in the user's code shows before the seconds that torch takes.
-    from afcurl.trainer.shaping import new_shape, with_shape
+    from afcurl.trainer.shaping import for_depth, new_shape, with_shape
     from afcurl.trainer.token_limits import with_token_limits
 
     config = with_shape(setup.config, kind, setup.splits.train, fixed)
+    config, decay_steps = for_depth(config, setup.decay_steps, fixed)
     initial = read_initial(config.init).files if config.init else {}
     shape = new_shape(config, kind, setup.splits.train, shape_of(initial))
-    return replace(setup, config=with_token_limits(config, setup.splits, shape, fixed), recipe=recipe.name)
+    config = with_token_limits(config, setup.splits, shape, fixed)
+    return replace(setup, config=config, decay_steps=decay_steps, recipe=recipe.name)
 
 
 def stored_setup(recipe: Recipe, given: Given, workplace: Workplace) -> Setup:

@@ -18,6 +18,7 @@ from afcurl.tasks.kind import Kind
 from afcurl.trainer.sizing import FileSizes, fitting_size
 
 _ROWS_COUNTED = 20_000
+_MOST_LONGER, _RATE_WHEN_SHALLOW = 3, 2e-3
 
 
 def with_shape(config: Config, kind: Kind, train: Sequence[Problem], fixed: Collection[str]) -> Config:
@@ -57,6 +58,21 @@ def with_shape(config: Config, kind: Kind, train: Sequence[Problem], fixed: Coll
         sizes = FileSizes(outline, chat, ranking, _label_tokens(config, kind))
         config = override(config, fitting_size(sizes, config.size, config.teach.label_tokens))
     return config
+
+
+def for_depth(config: Config, decay_steps: int, fixed: Collection[str]) -> tuple[Config, int]:
+    """A shallow model has more to learn, and its steps cost less. Return the settings and the new end of the decay."""
+    if config.init or config.teach.steps or not (config.size.layers and config.teach.label_tokens):
+        return config, decay_steps
+    depth = load_outline(config.model, config.runtime.trust_remote_code).config.num_hidden_layers
+    if (longer := min(_MOST_LONGER, depth // config.size.layers)) == 1:
+        return config, decay_steps
+    defaults = {
+        "steps": longer * config.steps,
+        "validation.every": longer * config.validation.every,
+        "optimizer.lr": _RATE_WHEN_SHALLOW,
+    }
+    return with_defaults(config, defaults, fixed), longer * decay_steps
 
 
 def new_shape(config: Config, kind: Kind, train: Sequence[Problem], earlier: Shape) -> Shape:
