@@ -78,8 +78,8 @@ def test_a_run_far_below_a_classical_model_is_told_to_use_that():
         ((0.3, 0.1, 0.1), {}, "ties", "Do not ship it."),
         ((0.9, 0.4, 0.7), {"run": Circumstances(unfinished="step 4 of 9")}, "open", "Let it finish."),
         ((0.9, 0.4, 0.7), {"trained_on": 200}, "open", "Measure it on rows that it has never met."),
-        ((0.9, 0.4, 0.7), {"departures": "k=4"}, "wins", "Run `afcurl eval` with no setting"),
-        ((0.9, None, 0.7), {}, "open", "Run `afcurl eval` without --no-base."),
+        ((0.9, 0.4, 0.7), {"departures": "k=4"}, "wins", "Evaluate it with no setting"),
+        ((0.9, None, 0.7), {}, "open", "Evaluate it without --no-base."),
     ],
 )
 def test_only_a_proven_win_over_every_alternative_is_green(shares, fields, outcome, advice):

@@ -38,6 +38,20 @@ def read(rows):
     return data
 
 
+def test_a_call_may_be_its_name_alone_and_none_a_bare_word():
+    rows = [*PLAY, ("halt", {"name": "stop"}), ("both", [{"name": "stop"}, DIM]), ("hi", "none"), ("yo", "None")]
+    data = read(rows)
+    assert isinstance(data.task.kind, Calls) and not data.skipped
+    golds = [json.loads(problem.answer) for problem in data.problems[-4:]]
+    assert golds == [call("stop"), [call("stop"), DIM], NONE, NONE]
+    assert not isinstance(read([(f"who is {n}", {"name": f"N{n}"}) for n in range(9)]).task.kind, Calls)
+
+
+def test_calls_that_are_written_differently_are_one_answer():
+    spaced, packed = '{"name": "f", "arguments": {"a": 1, "b": 2}}', '{"name":"f","arguments":{"b":2,"a":1}}'
+    assert Calls().canonical(spaced) == Calls().canonical(packed) != Calls().canonical(packed.replace("1", "3"))
+
+
 def test_a_schema_is_inferred_from_the_golds():
     kind = read(PLAY + LIGHT).task.kind
     assert kind.functions["light"]["properties"] == {

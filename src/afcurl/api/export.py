@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -120,17 +121,23 @@ def export(
             log.warning("The base is a folder here, so the adapter names it only '%s'. Load that base yourself.", base)
         loading = json.loads(adapter[ADAPTER_CONFIG]) | {"base_model_name_or_path": base}
         adapter[ADAPTER_CONFIG] = (json.dumps(loading, indent=2) + "\n").encode()
-        card = model_card(folder, config, adapter, step, kind, push if push and kind != "gguf" else main.name)
+        name = push if push and kind != "gguf" else main.name
+        card = partial(model_card, folder, config, adapter, step, kind, name)
         repository = Repository(push, public) if push else None
         with _staged([main, *beside]) as staged:
             if kind == "gguf":
-                _write_gguf(staged, config, task, adapter, precision or "f16", card)
-            else:
-                _write_folder(staged[0], kind, config, task, adapter, precision, card)
-            if kind == "gguf" and check:
-                from afcurl.exports.checking import check_gguf
+                from afcurl.exports.checking import check_gguf  # These import torch, so they come after the checks.
+                from afcurl.exports.gguf_file import write_gguf
 
-                check_gguf(staged[0], folder, as_measured, adapter, precision or "f16")
+                file, precision = staged[0], precision or "f16"
+                modelfile = write_gguf(file, config, adapter, precision, calling_of(config, task))
+                if 0 < size.max_mb * 1e6 < file.stat().st_size:
+                    log.warning("In %s, the file is over the run's --max-mb %g.", precision, size.max_mb)
+                checked = check_gguf(file, folder, as_measured, adapter, precision) if check else ""
+                for path, text in zip(staged[1:], [modelfile, card(checked), *files.values()], strict=True):
+                    write_whole(path, text)
+            else:
+                _write_folder(staged[0], kind, config, task, adapter, precision, card())
         if repository:
             repository.put([main, *beside], f"Add step {step} as {kind}")
             log.info("Pushed to %s.", repository.url)
@@ -146,22 +153,10 @@ def _staged(paths: list[Path]) -> Iterator[list[Path]]:
         raise AfcurlError(f"{paths[0]} cannot be written: {error}. Is the disk full? The run is unchanged.") from error
 
 
-def _write_gguf(
-    paths: list[Path], config: Config, task: Task, adapter: Mapping[str, bytes], precision: str, card: str
-) -> None:
-    from afcurl.exports.gguf_file import write_gguf  # It imports torch, so it comes after the checks.
-
-    modelfile = write_gguf(paths[0], config, adapter, precision, calling_of(config, task))
-    for path, text in zip(paths[1:], [modelfile, card, *task.kind.files(task.reader.tools).values()], strict=True):
-        write_whole(path, text)
-    if 0 < config.size.max_mb * 1e6 < paths[0].stat().st_size:
-        log.warning("In %s, the file is over the run's --max-mb %g.", precision, config.size.max_mb)
-
-
 def _write_folder(
     folder: Path, kind: str, config: Config, task: Task, adapter: Mapping[str, bytes], precision: str | None, card: str
 ) -> None:
-    from afcurl.exports.adapter_folder import write_adapter  # These import torch too.
+    from afcurl.exports.adapter_folder import write_adapter  # These import torch.
     from afcurl.exports.merging import write_merged
 
     folder.mkdir()

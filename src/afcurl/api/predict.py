@@ -47,6 +47,8 @@ def predict(
     config, task = override_for_use(folder.config_for_use(), settings or {}), folder.task()
     if accept is not None:
         check_share(accept)
+        if recall is not None:
+            raise AfcurlError("--recall gives a label on little evidence, and --accept would decline it. Choose one.")
     wanted = None if recall is None else parse_recall(recall, task.kind.choices, config.columns.names)
     dev = [] if accept is None and recall is None else _dev_for(folder)
     added = ADDED if accept is None else (*ADDED, ACCEPTED)

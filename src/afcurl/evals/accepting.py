@@ -36,4 +36,6 @@ def threshold_for(share: float, answers: Sequence[tuple[float, bool]]) -> float:
         "Accepting from a confidence of %.3g. That accepts %d of %d dev answers, and %d are right (%.0f%% to %.0f%%).",
         *(threshold, accepted, len(answers), right, 100 * low, 100 * high),
     )
+    if accepted == len(answers):
+        log.warning("Dev meets --accept %g without declining anything, so even doubtful answers pass. Raise it.", share)
     return threshold

@@ -32,7 +32,10 @@ _LOADERS = {
 }
 
 
-def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], step: int, kind: str, name: str) -> str:
+def model_card(
+    run: RunFolder, exported: Config, adapter: Mapping[str, bytes], step: int, kind: str, name: str, checked: str = ""
+) -> str:
+    """`checked` says how the exported file itself did."""
     config, system = without_folders(run.config()), system_prompt(exported.prompt.system, exported.region)
     library, loader = _LOADERS.get((kind, "auto_mapping" in json.loads(adapter[ADAPTER_CONFIG])), ("", ""))
     has_own_base = run.weights() is None or weights_digest(exported.model) in (None, run.weights())
@@ -51,15 +54,20 @@ def model_card(run: RunFolder, exported: Config, adapter: Mapping[str, bytes], s
         if kind == "gguf"
         else _fenced(_loading(library, loader, name, bool(shape_of(adapter))), "python"),
         "## Prompt",
-        *(_for_calls(kind) if calling_of(exported, run.task()) and kind != "adapter" else _prompt(run, config, system)),
+        *(
+            _for_calls(kind, name)
+            if calling_of(exported, run.task()) and kind != "adapter"
+            else _prompt(run, config, system)
+        ),
         "## Results",
         "**This is the untrained model, under the prompt that suited it best.**"
         if run.is_surveyed and not step
         else "",
         "" if has_own_base else "**This was exported with other base weights than it was trained on.**",
+        f"**This file itself:** {checked} The figures below are the run's." if checked else "",
         *(list(_results(run, step)) or ["This step was never measured. `afcurl eval` does that."]),
         ""
-        if kind == "adapter"
+        if kind == "adapter" or checked
         else "These are the adapter's figures. This export rounds its weights, so measure it too.",
         "## Recipe",
         "Save this as a TOML file for `afcurl train`. Folders are left out of its paths.",
@@ -99,13 +107,14 @@ def _teaching(config: Config, step: int) -> str:
     return f"{start}{'All' if taught == step else f'The first {taught}'} taught it {shown}. "
 
 
-def _for_calls(kind: str) -> Iterator[str]:
+def _for_calls(kind: str, name: str) -> Iterator[str]:
+    stem = f"{plain(Path(name).stem)}." if kind == "gguf" else ""
     client = "an OpenAI client" if kind == "gguf" else "a chat"
     yield (
-        f"Send the request as {client} does, with the tools of the file `tools.json`. The template writes the prompt "
-        "that the model was trained on. Decode greedily. A reply is function calls in JSON, or "
-        f"'{NO_CALL_IN_WORDS}' The file `schema.json` is the JSON Schema of one call, and `grammar.lark` "
-        "allows the same calls, with their arguments in any order."
+        f"Send the request as {client} does, with the tools of the file {stem}tools.json. The template writes the "
+        "prompt that the model was trained on. Decode greedily. A reply is function calls in JSON, or "
+        f"'{NO_CALL_IN_WORDS}' The file {stem}schema.json is the JSON Schema of one call, and "
+        f"{stem}grammar.lark allows the same calls, with their arguments in any order."
     )
 
 

@@ -30,6 +30,7 @@ from afcurl.tasks.task import judge_for
 log = logging.getLogger(__name__)
 
 _FEWEST_ROWS, _MOST_ROWS, _TOKENS = 16, 300, 12_000
+_NOTABLE_LOSS = 0.05
 
 
 class _Answer(NamedTuple):
@@ -45,13 +46,13 @@ class _Forgiving(RemoteSampler):
 
 
 @waiting("Checking the file on dev rows")
-def check_gguf(file: Path, run: RunFolder, config: Config, adapter: Mapping[str, bytes], precision: str) -> None:
-    """Say how the file does, and raise if it is clearly worse than the run. Both decode greedily."""
+def check_gguf(file: Path, run: RunFolder, config: Config, adapter: Mapping[str, bytes], precision: str) -> str:
+    """Log and return how the file does, or raise if it is clearly worse than the run. Both decode greedily."""
     kind, megabytes = run.task().kind.of_golds, file.stat().st_size / 1e6
     if not (dev := _dev_rows(run, config, kind)) or config.region.function:
         why = "your own function finds its answers" if dev else "the run has no dev rows"
         log.warning("The file of %.1f MB is not checked, as %s.", megabytes, why)
-        return
+        return ""
     has_golds = all(problem.answer for problem in dev) and not config.grader.function
     if config.grader.function:  # An export runs none of the user's code.
         config = override(config, {"grader.function": "", "grader.kind": "auto"})
@@ -67,16 +68,23 @@ def check_gguf(file: Path, run: RunFolder, config: Config, adapter: Mapping[str,
     report = f"The file has {megabytes:.1f} MB. {where} agrees with the run on {agreed} of {len(dev)} dev rows."
     if not has_golds:
         log.info("%s", report)
-        return
+        return report
     weights = kind.weights([problem.answer for problem in dev])
     of_file, of_run = ([float(answer.is_right) for answer in side] for side in (theirs, own))
     report += f" It gets {fmean(of_file, weights):.1%} right, and the run {fmean(of_run, weights):.1%}."
-    if paired_difference(of_file, of_run, 1, weights).high < 0:
+    change = paired_difference(of_file, of_run, 1, weights)
+    if change.value < 0 and config.sampling.constrained and shutil.which(PROGRAM):
+        report += " The run decodes under a grammar, and a server does not."
+    if change.high < 0:
         raise AfcurlError(
             f"{report} That loss is beyond the interval, so nothing was written. Choose a finer --precision, or "
             "write it regardless with --no-check."
         )
-    log.info("%s", report)
+    if change.value < -_NOTABLE_LOSS:
+        log.warning("%s The rows are too few to prove that loss, so measure the file on a test set.", report)
+    else:
+        log.info("%s", report)
+    return report
 
 
 def _dev_rows(run: RunFolder, config: Config, kind: Kind) -> list[Problem]:

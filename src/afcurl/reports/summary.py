@@ -49,7 +49,7 @@ def summary_of(path: Path) -> Summary:
 def likely_test_data(path: Path) -> str | None:
     config = RunFolder(path).config()
     task = config.data[0].partition(":")[0]
-    return config.test[0] if config.test else task if task in (*TASKS, "gsm8k") else config.dev or None
+    return config.test[0] if config.test else task if task in (*TASKS, "gsm8k") else None
 
 
 def _examples(dev: Measurement) -> list[tuple[Attempt, Attempt]]:

@@ -15,6 +15,7 @@ from afcurl.runs.folder import RunFolder
 _GUESSING = "one answer to everything"
 _MOST_TRAINED_ON, _MOST_CUT_OFF = 0.05, 0.1  # of the problems
 _PROMISING_LEAD = 0.02  # A smaller one would not be worth a language model, even if more problems proved it.
+_WIDE_OPEN = 0.2
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class _Judge:
         result = self._result
         if self._run.unfinished:
             headline = f"Unfinished, at {self._run.unfinished}: these figures will change."
-            return "open", headline, "Let it finish. Its `train` command resumes it."
+            return "open", headline, "Let it finish. The same train command resumes it."
         if (answer := self._scores.only_answer) is not None:
             headline = f"It gives one answer to everything, {answer[:60]!r}, so it has learned no decision."
             return "loses", headline, f"Do not ship it. {self._improvement()}"
@@ -86,7 +87,7 @@ class _Judge:
         if result.trained_on > _MOST_TRAINED_ON * self._scores.problems:
             return "open", "Not proven: it was trained on these problems.", "Measure it on rows that it has never met."
         if not result.comparison:
-            return "open", f"Not proven: {self._start} was not measured.", "Run `afcurl eval` without --no-base."
+            return "open", f"Not proven: {self._start} was not measured.", "Evaluate it without --no-base."
         if self._is_reward and result.comparison.has_golds and result.comparison.lost_skill:
             headline = "Your reward rose, but fewer answers are right."
             return "open", headline, "Set reward.with_gold=true, so that a right answer is rewarded too."
@@ -94,8 +95,9 @@ class _Judge:
 
     def _without_a_win(self, best: Alternative) -> tuple[Outcome, str, str]:
         classical = self._result.classical
-        if best.lead.value >= _PROMISING_LEAD and not self._is_reward:
-            advice = f"Measure it on more problems, as {self._scores.problems:,} cannot prove a lead of this size."
+        is_promising = best.lead.value >= _PROMISING_LEAD or (best.lead.value >= 0 and best.lead.high > _WIDE_OPEN)
+        if is_promising and not self._is_reward:
+            advice = f"Measure it on more problems, as {self._scores.problems:,} are too few to tell the two apart."
         elif classical and best.name == classical.name:
             advice = f"Use the classical model, which is far cheaper to ship. {self._improvement()}"
         elif best.name == self._start:
@@ -110,7 +112,7 @@ class _Judge:
         if self._is_dev:
             return "Measure it on a test set, and ship it if it wins there too."
         if self._result.departures:
-            return "Run `afcurl eval` with no setting, which measures it as it is shipped."
+            return "Evaluate it with no setting, which measures it as it is shipped."
         if self._is_reward:
             return "Read the completions, as a reward can rise while the text gets worse. Ship it if they are good."
         if self._score.value == 1:
@@ -119,6 +121,8 @@ class _Judge:
 
     def _improvement(self) -> str:
         scores = self._scores
+        if self._score.value == 1 and not self._is_reward:
+            return "These problems leave it nothing to gain."
         cut_off = 1 - scores.finished_rate
         # Where the golds themselves are taught, the limit was fitted to them.
         if cut_off > _MOST_CUT_OFF and (scores.kind.writes_working or self._is_reward):
@@ -129,7 +133,7 @@ class _Judge:
     def cautions(self) -> Iterator[str]:
         result, shipped = self._result, self._run.shipped_step
         if result.trained_on:
-            yield f"It was trained on {result.trained_on:,} of these problems, so the score is too high."
+            yield f"It was trained on {result.trained_on:,} of these problems, which flatters it."
         if result.departures:
             yield f"This was measured with {result.departures}."
         if self._is_dev and self._run.has_learned_dev:

@@ -1,5 +1,6 @@
 """Answers in JSON, which are compared by value."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -54,6 +55,9 @@ class JsonValues(Kind):
         with suppress(ValueError, RecursionError):
             return parsed(answer)
         return answer
+
+    def canonical(self, answer: str) -> object:
+        return json.dumps(self.prediction(answer), sort_keys=True, default=str)
 
     def teaching(self, rows: int) -> Teaching:
         # Each dev problem costs as much as teaching several.

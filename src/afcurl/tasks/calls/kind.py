@@ -51,7 +51,8 @@ class Calls(JsonValues):
     def fit(cls, golds: Golds) -> Self | None:
         sample = golds.sample()
         values = [json.loads(one.problem.answer) for one in sample if is_structured(one.problem.answer)]
-        if not values or sum(map(is_calls, values)) < _MOSTLY * len(values):
+        calls = sum(is_calls(_with_arguments(value)) for value in values)
+        if not any(map(is_calls, values)) or calls < _MOSTLY * len(values):
             return None
         has_own_column = golds.column in CALL_COLUMNS
         is_implied = golds.grading.kind == "auto" and (has_own_column or all(map(_is_reply, sample)))
@@ -78,10 +79,13 @@ class Calls(JsonValues):
         problem = example.problem
         is_in_words = problem.answer and not problem.answer.startswith(("{", "[", "<", "`"))
         is_empty = example.cell in ([], "[]") or (self.has_own_column and not problem.answer)
-        if is_empty or (is_in_words and (self.has_own_column or _is_reply(example))):
+        is_none = problem.answer.casefold() == "none"
+        if is_empty or is_none or (is_in_words and (self.has_own_column or _is_reply(example))):
             example = Example(replace(problem, answer=NO_CALL, also=(), solution=""), NO_CALL)
         problem = super().read(example)
-        if not is_calls(json.loads(problem.answer)):
+        if (whole := _with_arguments(gold := json.loads(problem.answer))) != gold:
+            problem = replace(problem, answer=json.dumps(whole, ensure_ascii=False))
+        if not is_calls(whole):
             raise BadRow(f"its gold {problem.answer!r:.60} is not a call, with just a name and an object of arguments")
         for call in calls_of(problem.answer) if problem.tools else ():
             check_call(call, problem.tools)
@@ -222,6 +226,13 @@ class Calls(JsonValues):
 
     def counted_as(self, prediction: Any) -> Sequence[str]:
         return [call["name"] for call in calls_of(compact(prediction))] or ["none"]
+
+
+def _with_arguments(gold: Any) -> Any:
+    """A call without arguments is often written as its name alone."""
+    if isinstance(gold, list):
+        return [*map(_with_arguments, gold)]
+    return gold | {"arguments": {}} if isinstance(gold, dict) and gold.keys() == {"name"} else gold
 
 
 def _is_reply(example: Example) -> bool:

@@ -84,7 +84,7 @@ def _mistakes(attempt: Attempt) -> Iterator[str]:
         return
     for gold, answer in _pairs(attempt):
         if gold["name"] != answer["name"]:
-            yield f"{answer['name']:.60} is called for {gold['name']}"
+            yield _wrong_function(answer["name"], gold["name"])
             continue
         extra = [key for key in answer["arguments"] if key not in gold["arguments"]]
         for key, value in gold["arguments"].items():
@@ -98,6 +98,14 @@ def _mistakes(attempt: Attempt) -> Iterator[str]:
             else:
                 yield f"{key} {_how_wrong(answer['arguments'][key], value)}"
         yield from (f"{key:.60} is given, and not due" for key in extra)
+
+
+def _wrong_function(given: str, wanted: str) -> str:
+    if given == _NO_CALL["name"]:
+        return f"{wanted} is not called"
+    return (
+        f"{given:.60} is called, and not due" if wanted == _NO_CALL["name"] else f"{given:.60} is called for {wanted}"
+    )
 
 
 def _how_wrong(given: Any, wanted: Any) -> str:
