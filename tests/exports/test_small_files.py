@@ -16,6 +16,7 @@ from chats import call, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
+from setups import setup_of
 from shipping import in_ollama, needs_llama_cpp, needs_ollama, served
 
 import afcurl
@@ -210,6 +211,13 @@ def test_a_file_checks_itself_and_a_worse_one_is_not_written(trained, has_server
         afcurl.export(trained / "run", format="gguf", precision="q4_0", out="bad.gguf")
     assert not [*Path().glob("bad*")]
     assert afcurl.export(trained / "run", format="gguf", precision="q4_0", out="bad.gguf", check=False).exists()
+
+
+def test_a_shallow_model_is_taught_for_longer():
+    whole, shallow = (setup_of("default", {"model": base(), "data": "sensors", "size.layers": n}) for n in (0, 2))
+    assert (shallow.config.steps, shallow.decay_steps) == (2 * whole.config.steps, 2 * whole.decay_steps)
+    given = setup_of("default", {"model": base(), "data": "sensors", "size.layers": 2, "steps": 5})
+    assert (given.config.steps, given.decay_steps) == (5, shallow.decay_steps)
 
 
 # An export is the model that was measured, wherever it is loaded.

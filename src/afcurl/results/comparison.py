@@ -21,7 +21,7 @@ _WITHOUT_GOLDS = ("problems", "verdict", "only_answer", "score_change", "term_ch
 
 @dataclass(frozen=True)
 class Comparison:
-    """Stored as JSON under these names, which docs/evaluation.md explains."""
+    """Stored as JSON under these names, which docs/reference.md explains."""
 
     problems: int
     accuracy: float

@@ -30,7 +30,7 @@ class Changed:
 
 @dataclass(frozen=True)
 class Pairing:
-    """Stored as JSON under these names, which docs/evaluation.md explains."""
+    """Stored as JSON under these names, which docs/reference.md explains."""
 
     first: str
     second: str

@@ -17,7 +17,7 @@ _OF_GOLDS = ("accuracy", "pass_at", "boxed", "correct")  # in the name of every 
 
 @dataclass(frozen=True)
 class Scores:
-    """Stored as JSON under these names, which docs/evaluation.md explains. A mean over no completions is None."""
+    """Stored as JSON under these names, which docs/reference.md explains. A mean over no completions is None."""
 
     kind: Kind
     score: MainScore

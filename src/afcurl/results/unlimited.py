@@ -14,7 +14,7 @@ _NEARLY_ALL = 0.95
 
 @dataclass(frozen=True)
 class Unlimited:
-    """Stored as JSON under these names, which docs/evaluation.md explains."""
+    """Stored as JSON under these names, which docs/reference.md explains."""
 
     problems: int
     max_new_tokens: int

@@ -26,7 +26,7 @@ class Alternative:
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """Stored as JSON under these names, which docs/evaluation.md explains."""
+    """Stored as JSON under these names, which docs/reference.md explains."""
 
     outcome: Outcome
     headline: str
