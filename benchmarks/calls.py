@@ -28,6 +28,7 @@ import afcurl
 from afcurl.runs.folder import RunFolder
 
 NONE = {"name": "none", "arguments": {}}
+FAILED = "failed"
 NONE_TAUGHT, NONE_ASKED = 30, 50
 SHOWN = ("problems", "accuracy", "accuracy_low", "accuracy_high")
 
@@ -65,11 +66,14 @@ def measure(args, run):
 
 def served_calls(address, requests, tools):
     """Yield each reply as `predict` would write it."""
-    client = openai.OpenAI(base_url=address, api_key="-", http_client=httpx2.Client(trust_env=False))
+    client = openai.OpenAI(base_url=address, api_key="-", max_retries=0, http_client=httpx2.Client(trust_env=False))
     for request in requests:
-        reply = client.chat.completions.create(
-            model="mine", messages=[{"role": "user", "content": request}], tools=tools
-        )
+        messages = [{"role": "user", "content": request}]
+        try:
+            reply = client.chat.completions.create(model="mine", messages=messages, tools=tools)
+        except openai.InternalServerError:  # llama-server fails on a reply that it cannot parse.
+            yield FAILED
+            continue
         message = reply.choices[0].message
         calls = [call.function for call in message.tool_calls or ()]
         if len(calls) == 1:
@@ -88,6 +92,8 @@ def measure_served(args, run, folder):
     for name, serve in (("llama-server", served), ("Ollama", in_ollama)):
         with serve(file) as address:
             answers = list(served_calls(address, [row["question"] for row in rows], tools))
+        compared = zip(rows, predicted, answers, strict=True)
+        write_rows(folder / f"{name}.jsonl", [row | {"predict": own, "served": other} for row, own, other in compared])
         yield {"asked": name} | agreement(answers, predicted, rows)
 
 
@@ -98,6 +104,8 @@ def agreement(answers, predicted, rows):
     return {
         "as predict": fmean(answer == own for answer, own, _ in calls),
         "right": fmean(answer == gold for answer, _, gold in calls),
+        "failed, in scope": sum(answer == FAILED for answer, _, _ in calls),
+        "failed, in all": answers.count(FAILED),
         "out of scope, declined": sum(answer == gold == NONE for answer, _, gold in cases),
         "plain where predict has none": f"{declined.count(NONE)} of {len(declined)}",
     }
