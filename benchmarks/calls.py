@@ -29,6 +29,7 @@ from afcurl.runs.folder import RunFolder
 
 NONE = {"name": "none", "arguments": {}}
 FAILED = "failed"
+MOST_TOKENS = 128
 NONE_TAUGHT, NONE_ASKED = 30, 50
 SHOWN = ("problems", "accuracy", "accuracy_low", "accuracy_high")
 
@@ -70,16 +71,17 @@ def served_calls(address, requests, tools):
     for request in requests:
         messages = [{"role": "user", "content": request}]
         try:
-            reply = client.chat.completions.create(model="mine", messages=messages, tools=tools)
-        except openai.InternalServerError:  # llama-server fails on a reply that it cannot parse.
+            reply = client.chat.completions.create(model="mine", messages=messages, tools=tools, max_tokens=MOST_TOKENS)
+            yield as_prediction(reply.choices[0].message)
+        except (openai.InternalServerError, json.JSONDecodeError):  # The model's reply was no whole call.
             yield FAILED
-            continue
-        message = reply.choices[0].message
-        calls = [call.function for call in message.tool_calls or ()]
-        if len(calls) == 1:
-            yield {"name": calls[0].name, "arguments": json.loads(calls[0].arguments)}
-        else:
-            yield NONE if not calls and "{" not in message.content else message.content
+
+
+def as_prediction(message):
+    calls = [call.function for call in message.tool_calls or ()]
+    if len(calls) == 1:
+        return {"name": calls[0].name, "arguments": json.loads(calls[0].arguments)}
+    return NONE if not calls and "{" not in message.content else message.content
 
 
 def measure_served(args, run, folder):

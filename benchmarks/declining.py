@@ -35,7 +35,7 @@ def by_tf_idf(parts, asked):
 
 def by_afcurl(parts, asked, args):
     write_rows(train := args.out / "train.jsonl", [{"text": text, "intent": intent} for text, intent in parts["train"]])
-    run = afcurl.train(model=args.model, data=train, out=args.out / "run")
+    run = afcurl.train(model=args.model, data=train, target="intent", out=args.out / "run")
     for part in asked:
         rows = afcurl.predict(run, [{"text": text} for text, _ in parts[part]], out=args.out / f"{part}.jsonl")
         yield [row["prediction"] for row in rows], numpy.array([row["confidence"] for row in rows])

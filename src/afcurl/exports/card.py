@@ -42,7 +42,6 @@ def model_card(
     facts = {"library_name": {"adapter": "peft", "merged": "transformers"}.get(kind, "gguf"), "tags": ["afcurl"]}
     if not Path(run.config().model).is_absolute():
         facts["base_model"] = config.model
-    limit = f" --n-predict {config.budget.tokens}" if config.budget.tokens else ""
     parts = [
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in facts.items()), "---"]),
         f"# {plain(config.model)}, trained on {plain(', '.join(config.data))}",
@@ -50,7 +49,7 @@ def model_card(
         f"{_teaching(config, step)}{_size(config)}Its loss is that of "
         '"AF-CuRL: Stable Reinforcement Learning for Resource-Constrained Long-Form Reasoning in Edge-Intelligent '
         "Systems\". The base model's licence applies.",
-        _fenced(f"llama-server -m {shlex.quote(name)}{limit}", "sh")
+        _fenced(f"llama-server -m {shlex.quote(name)} --n-predict {config.sampling.max_new_tokens}", "sh")
         if kind == "gguf"
         else _fenced(_loading(library, loader, name, bool(shape_of(adapter))), "python"),
         "## Prompt",
