@@ -67,7 +67,7 @@ class Pairing:
 
 def shared(first: ByProblem, second: ByProblem) -> tuple[ByProblem, ByProblem]:
     """Return the attempts of each at the problems that both have, in the same order. A repeated row counts again."""
-    waiting = defaultdict(deque[Sequence[Attempt]])
+    waiting: dict[tuple[str, str], deque[Sequence[Attempt]]] = defaultdict(deque)
     for attempts in first:
         waiting[problem_of(attempts)].append(attempts)
     of_first, of_second = [], []
