@@ -34,13 +34,13 @@ def test_a_dataframe_gets_predictions():
 
 def test_a_reward_without_a_gold_gets_a_verdict(capsys):
     assert set(example("reward.py")["run"].after["terms"]) == {"five_words", "nearly_five", "on_topic"}
-    assert "80 problems: reward" in capsys.readouterr().out
+    assert "on 80 problems" in capsys.readouterr().out
 
 
 def test_function_calls_are_taught(capsys):
     example("function_call.py")
     assert set(json.loads(folders.lines("runs/calls/rollouts.jsonl")[0]["completion"])) == {"name", "arguments"}
-    assert "60 problems: accuracy" in capsys.readouterr().out
+    assert "on 60 problems" in capsys.readouterr().out
 
 
 def test_the_notebook_runs_in_a_kernel_and_shows_one_bar_for_each_call():

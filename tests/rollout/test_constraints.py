@@ -183,7 +183,7 @@ def test_a_small_file_teaches_its_dev_rows_last_and_says_so(small_run, cli):
         line["step"] for line in folders.lines("run/rollouts.jsonl") if line.get("made_from", line["prompt"]) in dev
     }
     assert max(folder.scores()) == after == min(steps) - 1 and folder.chosen("auto")[1] == run.steps > after
-    assert f"dev figures are from step {after}" in (afcurl.export(run, out="out") / "README.md").read_text()
+    assert f"This is step {after}. The file" in (afcurl.export(run, out="out") / "README.md").read_text()
     (result,) = afcurl.evaluate(run, rows)
     assert result["trained_on"] == len(rows) and result["classical"]["name"] == "TF-IDF with a word tagger"
     assert result["fields"]["call"] == result["accuracy"] and result["fields"]["arguments"].keys() == {"room", "level"}
