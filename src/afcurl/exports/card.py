@@ -137,8 +137,8 @@ def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
 
 
 def _results(run: RunFolder, step: int) -> Iterator[str]:
-    tests, dev = [result for result in on_tests(run) if result.step == step], on_dev(run, step)
-    first = leading(tests, dev.result if dev else None, step)
+    tests = [result for result in on_tests(run) if result.step == step]
+    first = leading(tests, on_dev(run, step), step)
     results = [*first, *(result for result in tests if result not in first)]
     for result in results:
         yield from _result(result)

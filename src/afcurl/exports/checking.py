@@ -102,8 +102,14 @@ def _in_process(
 ) -> list[_Answer]:
     """`merge` puts the adapter into the base's weights, in place of loading it."""
     chat = open_chat(config.for_model, shape_of(adapter))
-    room = {"sequences": len(dev), "prompt_tokens": chat.longest_prompt(dev)}
-    model = open_model(config.for_model, chat, **room, adapter=None if merge else adapter, change_base=merge)  # type: ignore[arg-type]
+    model = open_model(
+        config.for_model,
+        chat,
+        sequences=len(dev),
+        prompt_tokens=chat.longest_prompt(dev),
+        adapter=None if merge else adapter,
+        change_base=merge,
+    )
     return _answers(LocalSampler(model, judge_for(kind, config.for_judge), config.sampling, kind=kind), kind, dev)
 
 

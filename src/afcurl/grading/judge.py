@@ -66,7 +66,7 @@ class Judge:
 
     def spans(self, problem: Problem, completion: Completion) -> list[Span]:
         with self._blaming_user_code(problem):
-            return self._spans(problem, completion)
+            return self._spans(completion)
 
     def read_unmarked(self, problem: Problem, text: str) -> str | None:
         """Read a completion that marks no answer leniently. Its thought counts only if no reply follows."""
@@ -88,12 +88,12 @@ class Judge:
         parts = parts if self.region.is_json else [*dict.fromkeys(parts)]  # a call that is made twice acts twice
         return [] if parts and self._schema and self._schema.fault(", ".join(parts)) else parts
 
-    def _spans(self, problem: Problem, completion: Completion) -> list[Span]:
+    def _spans(self, completion: Completion) -> list[Span]:
         spans = self.region.spans(completion)
         return self._tasks_grader.answers(spans, completion) if self.region.is_json else spans
 
     def _read(self, problem: Problem, completion: Completion) -> list[Span]:
-        spans, grader = self._spans(problem, completion), self.grader(problem)
+        spans, grader = self._spans(completion), self.grader(problem)
         if self.region.is_marked:
             return spans
         return [span._replace(answer=grader.read_unmarked(span.answer or "", problem)) for span in spans]

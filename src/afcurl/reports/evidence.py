@@ -63,7 +63,7 @@ def _short_name(name: str, others: Sequence[str]) -> str:
 def _read(name: str) -> Run:
     folder = RunFolder.named(name)
     tests, dev = on_tests(folder), on_dev(folder)
-    first = leading(tests, dev.result if dev else None, folder.shipped_step())
+    first = leading(tests, dev, folder.shipped_step())
     ordered = [*first, *(result for result in reversed(tests) if result not in first)]
     return Run(
         name=name,

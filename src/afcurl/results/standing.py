@@ -32,7 +32,7 @@ def on_dev(run: RunFolder, step: int | None = None) -> Measurement | None:
     return replace(measured, result=judged(measured.result, circumstances_of(run), is_dev=True))
 
 
-def leading(tests: Sequence[Result], dev: Result | None, step: int | None) -> list[Result]:
+def leading(tests: Sequence[Result], dev: Measurement | None, step: int | None) -> list[Result]:
     """Return the results of one step whose verdicts are shown. It is `step`, if that was tested.
 
     A test that the run did not win comes first, so that no win hides it. The dev problems count only while no test
@@ -44,10 +44,9 @@ def leading(tests: Sequence[Result], dev: Result | None, step: int | None) -> li
         step = candidates[-1].step
     chosen = [result for result in candidates if result.step == step]
     chosen.sort(key=lambda result: (result.wins, -result.scores.problems))
-    return [*chosen, dev] if dev and not as_shipped else chosen
+    return [*chosen, dev.result] if dev and not as_shipped else chosen
 
 
 def verdicts_of(run: RunFolder) -> list[Verdict]:
-    dev = on_dev(run)
-    results = leading(on_tests(run), dev.result if dev else None, run.shipped_step())
+    results = leading(on_tests(run), on_dev(run), run.shipped_step())
     return [result.verdict for result in results if result.verdict]

@@ -17,7 +17,7 @@ def rates_of(count: int, right: float, given: float) -> dict[str, Any]:
 
 def label_table(title: str, labels: Rates) -> Table:
     rows = [
-        [label, f"{labels[label]['count']:,}", _share(labels[label]["recall"]), _share(labels[label]["precision"])]
+        [label, f"{labels[label]['count']:,}", percent(labels[label]["recall"]), percent(labels[label]["precision"])]
         for label in _weakest_first(labels)
     ]
     return Table(title, ["Label", "Problems", "Recall", "Precision"], rows)
@@ -49,5 +49,5 @@ def _weakest_first(labels: Rates) -> list[str]:
     return sorted(labels, key=lambda label: (labels[label]["recall"] is None, labels[label]["recall"]))
 
 
-def _share(value: float | None) -> str:
+def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"

@@ -9,6 +9,7 @@ from afcurl.core.attempts import Attempt, ByProblem
 from afcurl.core.types import Table
 from afcurl.grading.calls import Call, calls_of, compact
 from afcurl.grading.structured import JsonGrader
+from afcurl.tasks.label_tables import percent
 
 _MISTAKES_SHOWN, _ARGUMENTS_SHOWN, _ARGUMENTS_ADVISED = 10, 40, 3
 _NO_CALL: Call = {"name": "none", "arguments": {}}
@@ -47,16 +48,14 @@ def field_scores(problems: ByProblem) -> dict[str, Any]:
 
 
 def field_tables(fields: Mapping[str, Any], subject: str) -> list[Table]:
-    def share(value: float | None) -> str:
-        return "-" if value is None else f"{value:.1%}"
-
     rows = [
-        ["The whole call", "", share(fields["call"]), "", ""],
-        ["Its name", "", share(fields["name"]), "", ""],
-        ["All arguments", "", share(fields["argument_f1"]), "", ""],
+        ["The whole call", "", percent(fields["call"]), "", ""],
+        ["Its name", "", percent(fields["name"]), "", ""],
+        ["All arguments", "", percent(fields["argument_f1"]), "", ""],
     ]
     for key, own in list(fields["arguments"].items())[:_ARGUMENTS_SHOWN]:
-        rows.append([f"  {key}", f"{own['count']:,}", share(own["f1"]), share(own["precision"]), share(own["recall"])])
+        rates = (percent(own[rate]) for rate in ("f1", "precision", "recall"))
+        rows.append([f"  {key}", f"{own['count']:,}", *rates])
     scores = Table(f"Calls, {subject}", ["Field", "In golds", "Accuracy or F1", "Precision", "Recall"], rows)
     mistakes = [[mistake, f"{count:,}"] for mistake, count in fields["mistakes"].items()]
     if not mistakes:
