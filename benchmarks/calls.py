@@ -4,10 +4,11 @@
     python benchmarks/calls.py --rows 300 --draws 1 2 3
     python benchmarks/calls.py --rows 300 --model HuggingFaceTB/SmolLM2-360M-Instruct
     python benchmarks/calls.py
+    python benchmarks/calls.py --max-mb 60
     python benchmarks/calls.py --rows 300 --none PATH_OF_CLINC150 --served 200
 
 Each run gives a line of JSON, with the word tagger beside it. `--none` adds requests that fit no function, from
-CLINC150's data_full.json. `--served` asks the q8_0 file through the `openai` client, in llama-server and in Ollama.
+CLINC150's data_full.json. `--served` asks the GGUF file through the `openai` client, in llama-server and in Ollama.
 The same command resumes.
 """
 
@@ -31,6 +32,7 @@ NONE = {"name": "none", "arguments": {}}
 FAILED = "failed"
 MOST_TOKENS = 128
 NONE_TAUGHT, NONE_ASKED = 30, 50
+SERVERS = {"llama-server": served, "Ollama": in_ollama}
 SHOWN = ("problems", "accuracy", "accuracy_low", "accuracy_high")
 
 
@@ -48,7 +50,7 @@ def train(args, draw, folder):
     rows = Random(draw).sample(rows, args.rows) if args.rows else rows
     write_rows(folder / "train.jsonl", rows + out_of_scope(args, "train", NONE_TAUGHT))
     started, used = perf_counter(), process_time()
-    run = afcurl.train(model=args.model, data=folder / "train.jsonl", out=folder / "run")
+    run = afcurl.train(model=args.model, data=folder / "train.jsonl", max_mb=args.max_mb, out=folder / "run")
     return run, {"minutes": (perf_counter() - started) / 60, "processor minutes": (process_time() - used) / 60}
 
 
@@ -88,15 +90,15 @@ def measure_served(args, run, folder):
     rows = read_rows(args.data / "test.jsonl")[: args.served] + out_of_scope(args, "test", NONE_ASKED)
     predicted = [row["prediction"] for row in afcurl.predict(run, rows)]
     if not (file := folder / "model.gguf").exists():
-        afcurl.export(run, format="gguf", precision="q8_0", out=file)
+        afcurl.export(run, format="gguf", precision=None if args.max_mb else "q8_0", out=file)
     tools = json.loads(file.with_suffix(".tools.json").read_bytes())
     yield {"asked": "predict"} | agreement(predicted, predicted, rows)
-    for name, serve in (("llama-server", served), ("Ollama", in_ollama)):
-        with serve(file) as address:
+    for name in args.servers:
+        with SERVERS[name](file) as address:
             answers = list(served_calls(address, [row["question"] for row in rows], tools))
         compared = zip(rows, predicted, answers, strict=True)
         write_rows(folder / f"{name}.jsonl", [row | {"predict": own, "served": other} for row, own, other in compared])
-        yield {"asked": name} | agreement(answers, predicted, rows)
+        yield {"asked": name, "MB": file.stat().st_size / 1e6} | agreement(answers, predicted, rows)
 
 
 def agreement(answers, predicted, rows):
@@ -121,10 +123,13 @@ def main():
     parser.add_argument("--draws", type=int, nargs="+", default=[1])
     parser.add_argument("--none", type=Path)
     parser.add_argument("--served", type=int, help="the test requests that each server is asked")
+    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS))
+    parser.add_argument("--max-mb", type=int)
     parser.add_argument("--out", type=Path, default=Path("runs/calls"))
     args = parser.parse_args()
     for draw in args.draws:
-        folder = args.out / f"{Path(args.model).name}-{args.rows or 'all'}-{draw}{'-none' if args.none else ''}"
+        parts = [Path(args.model).name, args.rows or "all", draw, args.none and "none", args.max_mb]
+        folder = args.out / "-".join(str(part) for part in parts if part not in (None, ""))
         run, times = train(args, draw, folder)
         for figures in measure_served(args, run, folder) if args.served else [measure(args, run)]:
             print(json.dumps({"run": folder.name} | times | figures), flush=True)
