@@ -213,6 +213,15 @@ def test_a_file_checks_itself_and_a_worse_one_is_not_written(trained, has_server
     assert afcurl.export(trained / "run", format="gguf", precision="q4_0", out="bad.gguf", check=False).exists()
 
 
+@pytest.mark.parametrize(("step", "gives_accuracy"), [(2, True), (4, False)])
+def test_no_accuracy_is_given_on_dev_rows_that_were_taught(step, gives_accuracy, monkeypatch):
+    monkeypatch.setattr("afcurl.exports.checking.PROGRAM", "no-such-server")
+    afcurl.train(model=base(), data=ROWS, steps=4, save_every=2, settings=FAST | {"teach.dev_after": 2})
+    afcurl.export("run", format="gguf", checkpoint=step, out="m.gguf")
+    card = Path("m.md").read_text()
+    assert ("right, and the run" in card) == gives_accuracy != ("These rows were taught too" in card)
+
+
 def test_a_shallow_model_is_taught_for_longer():
     whole, shallow = (setup_of("default", {"model": base(), "data": "sensors", "size.layers": n}) for n in (0, 2))
     assert (shallow.config.steps, shallow.decay_steps) == (2 * whole.config.steps, 2 * whole.decay_steps)

@@ -133,7 +133,7 @@ def export(
                 modelfile = write_gguf(file, config, adapter, precision, calling_of(config, task))
                 if 0 < size.max_mb * 1e6 < file.stat().st_size:
                     log.warning("In %s, the file is over the run's --max-mb %g.", precision, size.max_mb)
-                checked = check_gguf(file, folder, as_measured, adapter, precision) if check else ""
+                checked = check_gguf(file, folder, as_measured, adapter, step, precision) if check else ""
                 for path, text in zip(staged[1:], [modelfile, card(checked), *files.values()], strict=True):
                     write_whole(path, text)
             else:

@@ -69,8 +69,7 @@ def predict(
     threshold = inf
     if accept is not None:
         # A step that was taught the dev rows would be sure of them all.
-        has_seen_dev = folder.has_learned_dev and step > config.teach.dev_after
-        unspoiled = folder.adapter_at("best")[0] if has_seen_dev else adapter
+        unspoiled = folder.adapter_at("best")[0] if folder.has_learned_dev_by(step) else adapter
         threshold = threshold_for(accept, _graded(asking.answers("Measuring dev", unspoiled, dev), dev, config, task))
     answers = dict(zip(questions, asking.answers("Predicting", adapter, [*questions.values()]), strict=True))
     # A label that the file holds as a number goes back as that number.

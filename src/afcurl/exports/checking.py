@@ -46,7 +46,9 @@ class _Forgiving(RemoteSampler):
 
 
 @waiting("Checking the file on dev rows")
-def check_gguf(file: Path, run: RunFolder, config: Config, adapter: Mapping[str, bytes], precision: str) -> str:
+def check_gguf(
+    file: Path, run: RunFolder, config: Config, adapter: Mapping[str, bytes], step: int, precision: str
+) -> str:
     """Log and return how the file does, or raise if it is clearly worse than the run. Both decode greedily."""
     kind, megabytes = run.task().kind.of_golds, file.stat().st_size / 1e6
     if not (dev := _dev_rows(run, config, kind)) or config.region.function:
@@ -71,8 +73,12 @@ def check_gguf(file: Path, run: RunFolder, config: Config, adapter: Mapping[str,
         return report
     weights = kind.weights([problem.answer for problem in dev])
     of_file, of_run = ([float(answer.is_right) for answer in side] for side in (theirs, own))
-    report += f" It gets {fmean(of_file, weights):.1%} right, and the run {fmean(of_run, weights):.1%}."
     change = paired_difference(of_file, of_run, 1, weights)
+    if run.has_learned_dev_by(step):
+        report += f" Its accuracy differs by {100 * change.value:+.1f} points. These rows were taught too, so measure"
+        report += " the accuracy itself on a test set."
+    else:
+        report += f" It gets {fmean(of_file, weights):.1%} right, and the run {fmean(of_run, weights):.1%}."
     if change.value < 0 and config.sampling.constrained and shutil.which(PROGRAM):
         report += " The run decodes under a grammar, and a server does not."
     if change.high < 0:

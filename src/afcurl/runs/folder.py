@@ -293,7 +293,10 @@ class RunFolder:
     @property
     def has_learned_dev(self) -> bool:
         """Its last steps were taught the dev rows too, so no validation can choose among them."""
-        return 0 < self.config().teach.dev_after < max(self.checkpoints.steps(), default=0) and bool(self.scores())
+        return self.has_learned_dev_by(max(self.checkpoints.steps(), default=0))
+
+    def has_learned_dev_by(self, step: int) -> bool:
+        return 0 < self.config().teach.dev_after < step and bool(self.scores())
 
     def chosen(self, which: str | int) -> tuple[Path, int]:
         """The adapter and the step of "auto", "last", "best" or a step."""
