@@ -5,7 +5,7 @@
     python benchmarks/decisions.py banking77 --max-mb 35
     python benchmarks/decisions.py banking77 --each 10 --seeds 1 2 3
 
-docs/results.md says where the files come from. A line of JSON is printed for each run. With `--max-mb`, it has
+docs/reference.md says where the files come from. A line of JSON is printed for each run. With `--max-mb`, it has
 the figures of the GGUF file too, as llama-server serves that. `--each` draws so many training rows of each label.
 """
 

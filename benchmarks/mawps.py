@@ -1,4 +1,4 @@
-"""Write this project's splits of MAWPS from the public file. docs/results.md says where that is.
+"""Write this project's splits of MAWPS from the public file. docs/reference.md says where that is.
 
 train-worked.jsonl has a solution for each training row that one or two sums solve, and train-50.jsonl for the first 50.
 """
@@ -66,7 +66,7 @@ def main():
     for name, split in json.loads(SPLITS.read_bytes()).items():
         rows = [by_number[number] for number in split["rows"] if number in by_number]
         if digest(rows) != split["digest"]:
-            sys.exit(f"{args.file} does not hold the problems of the {name} split. docs/results.md names the file.")
+            sys.exit(f"{args.file} does not hold the problems of the {name} split. docs/reference.md names the file.")
         write(args.out / f"{name}.jsonl", rows)
         if name == "train":
             write_worked(args.out, rows)

@@ -2,7 +2,7 @@
 
     python benchmarks/rambler.py PATH_OF_THE_TRACES
 
-It teaches SmolLM2-360M the right traces of a larger thinking model. docs/results.md says where they are published.
+It teaches SmolLM2-360M the right traces of a larger thinking model. docs/reference.md says where they are published.
 They answer problems of GSM8K's test set, so never measure the result on GSM8K. The same command resumes.
 """
 
