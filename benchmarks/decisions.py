@@ -1,6 +1,6 @@
 """Decisions from labels, each trained with no setting beyond its columns, and measured beside a classical model.
 
-    python benchmarks/decisions.py demo --seeds 1 2 3
+    python benchmarks/decisions.py sensors-2 --seeds 1 2 3
     python benchmarks/decisions.py occupancy ai4i banking77 --data FOLDER
     python benchmarks/decisions.py banking77 --max-mb 35
     python benchmarks/decisions.py banking77 --each 10 --seeds 1 2 3
@@ -27,7 +27,7 @@ import afcurl
 from afcurl.progress import Progress
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BUILT_IN = {"demo": ("demo", "sensors"), "sensors-2": ("default", "sensors-2"), "sensors-3": ("default", "sensors-3")}
+BUILT_IN = ("sensors", "sensors-2", "sensors-3")
 BUILT_IN_PROBLEMS = 200
 SHOWN = ("step", "problems", "accuracy", "balanced_accuracy", "balanced_accuracy_low", "balanced_accuracy_high")
 
@@ -92,8 +92,8 @@ def measure(name, seed, args):
     given = "".join(f"{option[1:]}-{value}" for option, value in (cut | {"--each": args.each}).items() if value)
     run, target, limit = args.out / f"{name}{given}-{seed}", None, None
     if name in BUILT_IN:
-        (recipe, test), limit = BUILT_IN[name], BUILT_IN_PROBLEMS
-        options = [recipe, f"--data={test}"]
+        test, limit = name, BUILT_IN_PROBLEMS
+        options = [f"--data={name}"]
     else:
         train, test, target, more = table(name, args.data, args.out)
         train = drawn(train, target, args.each, seed, run.with_suffix(".csv")) if args.each else train

@@ -89,9 +89,10 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     settings = ["batch_size=15", "runtime.dtype=float32", "runtime.device=cpu", "validation.every=0"]
-    settings += ["sampling.temperature=0.7", "sampling.top_p=0.9", *options.set]  # the paper's sampling
-    settings = ["teach.enabled=false", "optimizer.lr=4e-4", "optimizer.average=0", *settings]
-    train = ["train", "demo", f"--steps={options.steps}", *(f"--set={setting}" for setting in settings)]
+    settings += ["teach.enabled=false", "optimizer.lr=4e-4", "optimizer.betas=[0.9,0.99]", "optimizer.average=0"]
+    settings += ["prompt.system=Give your decision in the format {marker}.", *options.set]
+    train = ["train", "--model=HuggingFaceTB/SmolLM2-135M-Instruct", "--data=sensors", "--max-new-tokens=20"]
+    train += [f"--steps={options.steps}", *(f"--set={setting}" for setting in settings)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as name, network():
         folder = Path(name)

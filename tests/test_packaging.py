@@ -17,7 +17,8 @@ def test_the_demo_runs_from_the_wheel_alone(model_folder):
     subprocess.run([*pip, str(ROOT)], check=True)
     script = (
         "import afcurl, sys\n"
-        "afcurl.train('demo', model=sys.argv[1], steps=1, settings={'validation.problems': 2})\n"
+        "settings = {'validation.problems': 2, 'teacher.rows': 2, 'budget.room': 24}\n"
+        "afcurl.train('demo', model=sys.argv[1], steps=1, settings=settings)\n"
         "afcurl.report('run', out='report.html')\n"
         "print(afcurl.__file__)"
     )

@@ -40,7 +40,8 @@ def test_the_walkthrough_runs_as_written_but_shorter(cli):
 
 
 def test_greedy_output_equals_generate():
-    sampler = sampler_for("HuggingFaceTB/SmolLM2-135M-Instruct", "demo", {"sampling.temperature": 0})
+    settings = {"sampling.temperature": 0, "sampling.max_new_tokens": 20}
+    sampler = sampler_for("HuggingFaceTB/SmolLM2-135M-Instruct", "default", settings)
     assert isinstance(sampler.model.decoder, Engine)
     for _, completion in sampler.sample(afcurl.data("arithmetic").problems[:3], range(3)):
         ids = torch.tensor([completion.prompt])

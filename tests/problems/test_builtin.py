@@ -39,3 +39,17 @@ def test_arithmetic():
     for problem in afcurl.data("arithmetic").problems:
         (rule,) = (rule for words, rule in rules.items() if words in problem.prompt)
         assert int(problem.answer) == rule(*numbers(problem.prompt)) > 0
+
+
+def test_stories():
+    rules = {
+        "finds|at first|fewer": lambda a, b: a + b,
+        "gives away|more does|more than": lambda a, b: a - b,
+        "bought|needs": lambda a, b: b - a,
+        "and gets": lambda a, _, b: a + b,
+        "boxes": lambda a, b: a * b,
+        "equally|a bag holds": lambda a, b: a / b,
+    }
+    for problem in afcurl.data("stories").problems:
+        (rule,) = (rule for words, rule in rules.items() if re.search(words, problem.prompt))
+        assert int(problem.answer) == rule(*numbers(problem.prompt)) > 0

@@ -293,7 +293,7 @@ def test_a_built_in_task_has_balanced_labels_and_splits_that_share_no_question(t
     assert afcurl.data(task).problems == splits[-1]
     if task == "commands":
         assert set(Counter(json.loads(problem.answer)["name"] for problem in splits[-1][:198]).values()) == {33}
-    elif task != "arithmetic":
+    elif task not in ("arithmetic", "stories"):
         assert Counter(problem.answer for problem in splits[-1][:198]) == dict.fromkeys(splits[-1][0].choices, 66)
 
 

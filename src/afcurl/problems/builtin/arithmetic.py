@@ -4,12 +4,12 @@ from random import Random
 
 from afcurl.core.types import Problem
 
-_NAMES = ["Ada", "Ben", "Chen", "Dara", "Eli", "Farah", "Gus", "Hana", "Ivo", "Jun", "Kofi", "Lena"]
-_THINGS = ["apples", "bolts", "books", "cards", "coins", "eggs", "marbles", "pencils", "shells", "stamps"]
+NAMES = ["Ada", "Ben", "Chen", "Dara", "Eli", "Farah", "Gus", "Hana", "Ivo", "Jun", "Kofi", "Lena"]
+THINGS = ["apples", "bolts", "books", "cards", "coins", "eggs", "marbles", "pencils", "shells", "stamps"]
 
 
 def word_problem(random: Random, number: int) -> Problem:
-    name, things = random.choice(_NAMES), random.choice(_THINGS)
+    name, things = random.choice(NAMES), random.choice(THINGS)
     many, some = random.randint(21, 60), random.randint(2, 20)
     boxes, each = random.randint(2, 9), random.randint(2, 12)
     left = f"How many {things} does {name} have now?"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 
 from afcurl.core.types import Problem, derive_seed
-from afcurl.problems.builtin import arithmetic, commands, sensors
+from afcurl.problems.builtin import arithmetic, commands, sensors, stories
 
 # Each makes the problem of a given number. Labels take turns by that number, which keeps them balanced.
 TASKS: dict[str, Callable[[Random, int], Problem]] = {
@@ -15,6 +15,7 @@ TASKS: dict[str, Callable[[Random, int], Problem]] = {
     "sensors-1": sensors.one_reading,
     "sensors-2": sensors.two_readings,
     "sensors-3": sensors.drift,
+    "stories": stories.story,
 }
 SPLITS = {"train": 4800, "dev": 600, "test": 600}
 
