@@ -8,6 +8,7 @@ from pretend import boxed, questions, reply_with, unboxed
 
 import afcurl
 from afcurl.results.writing import plain
+from afcurl.runs.folder import RunFolder
 
 BRIEF_PROMPT = {"prompt.system": "Decide.", "validation.problems": 77}
 PHONE = {"width": 390, "height": 844}
@@ -43,6 +44,16 @@ def test_a_win_on_one_test_set_does_not_hide_a_loss_on_another(train, opened):
     assert run.verdict.outcome == "loses"
 
 
+def test_repeats_dev_rows_and_a_small_trial_neither_ship_a_run_nor_hide_its_test(train):
+    run = train("run")
+    dev = [{"question": problem.prompt, "answer": problem.answer} for problem in RunFolder(run.out).rows("dev")]
+    sets = [questions("repeats.csv", [1001, 1002] * 10), dev, questions("few.csv", [2001, 2004, 2008]), "test.csv"]
+    repeats, on_dev, few, test = afcurl.evaluate("run", sets)
+    assert (repeats["independent_problems"], repeats["conclusion"]["outcome"]) == (2, "open")
+    assert on_dev["validated_on"] == 20 and on_dev["conclusion"]["next_step"].startswith("Measure it on a test set")
+    assert few["conclusion"]["outcome"] == "ties" and run.verdict.lines == test["conclusion"]["text"].splitlines()
+
+
 def test_several_samples_of_a_problem_count_as_one_problem(train, opened):
     train("run")
     afcurl.evaluate("run", "test.csv", k=3)
@@ -60,7 +71,8 @@ def test_two_seeds_are_compared_on_the_problems_that_they_share(train, opened, m
     shown = page.inner_text(".match")
     assert "b is worse than a." in shown and "On the 30 problems that they share, accuracy is 40.0% for b" in shown
     assert "only in their seed" in shown and page.locator(".match td").all_inner_texts() == ["seed", "42", "1"]
-    page.select_option("#outcome", "Became wrong")
+    page.click("text=Read them.")
+    assert page.input_value("#outcome") == "Changed"
     assert page.inner_text("#count") == "1 to 10 of 15" and "a: right" in page.locator("article").first.inner_text()
 
     terminal = cli("eval", "a", "b", "--data", "test.csv").stdout

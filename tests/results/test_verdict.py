@@ -78,6 +78,11 @@ def test_a_run_far_below_a_classical_model_is_told_to_use_that():
         ((0.3, 0.1, 0.1), {}, "ties", "Do not ship it."),
         ((0.9, 0.4, 0.7), {"run": Circumstances(unfinished="step 4 of 9")}, "open", "Let it finish."),
         ((0.9, 0.4, 0.7), {"trained_on": 200}, "open", "Measure it on rows that it has never met."),
+        ((0.9, 0.4, 1.0), {"trained_on": 200}, "open", "Measure it on rows that it has never met."),
+        ((0.9, 0.4, 0.7), {"validated_on": 200}, "wins", "Measure it on a test set"),
+        ((0.9, 0.4, 0.7), {"independent_problems": 6}, "open", "Measure it on more questions that differ."),
+        ((0.7, 0.4, 0.9), {"independent_problems": 6}, "open", "Measure it on more questions that differ."),
+        ((0.9, 0.4, 0.7), {"independent_problems": 150}, "wins", "Ship it"),
         ((0.9, 0.4, 0.7), {"departures": "k=4"}, "wins", "Evaluate it with no setting"),
         ((0.9, None, 0.7), {}, "open", "Evaluate it without --no-base."),
     ],
@@ -86,6 +91,13 @@ def test_only_a_proven_win_over_every_alternative_is_green(shares, fields, outco
     trained, base, classical = shares
     verdict = verdict_on(scoring(trained), base and scoring(base, marked=False), LABELS, answers(classical), **fields)
     assert verdict.outcome == outcome and verdict.next_step.startswith(advice)
+
+
+@pytest.mark.parametrize(("kind", "lacking"), [(LABELS, "only 1 of the 3 labels"), (Text(), "only one answer")])
+def test_the_start_of_a_sorted_file_proves_nothing(kind, lacking):
+    golds = ["a"] * 60
+    verdict = verdict_on(scoring(0.8, golds), scoring(0.1, golds), kind)
+    assert (verdict.outcome, verdict.headline) == ("open", f"Not proven: these problems have {lacking}.")
 
 
 def test_the_advice_names_what_holds_a_run_back():

@@ -9,7 +9,7 @@ from pathlib import Path
 from afcurl.core.attempts import by_problem
 from afcurl.core.distributed import ALONE, Group
 from afcurl.core.files import is_forbidden
-from afcurl.core.types import question_key
+from afcurl.evals.freshness import with_freshness
 from afcurl.evals.subject import Subject
 from afcurl.grading.rewards import Rewards
 from afcurl.progress import Progress
@@ -93,7 +93,7 @@ def measure(
                     comparison = replace(comparison, control_asked=survey.control.way.name, unlimited=unlimited)
                 result = replace(result, base=of_base, comparison=comparison)
             classical = beside_classical(after, classical_answers(run, kind, dataset.problems), kind)
-            result = replace(result, classical=classical, trained_on=_trained_on(run, subject.name, dataset))
+            result = with_freshness(replace(result, classical=classical), run, dataset.problems)
             _file(run, result, own, before)
             result = judged(result, circumstances_of(run))
         if subject is not subjects[0]:
@@ -126,19 +126,6 @@ def _beside_unlimited(
     store = Store(out, roomy.store_name(first, 1), elsewhere)
     _fill([roomy], [first], 1, {store.name: store}, out, progress, group)
     return beside_unlimited(own.in_order(), store.in_order(), way.max_new_tokens)
-
-
-def _trained_on(run: RunFolder, name: str, dataset: Dataset) -> int:
-    """Count the problems that the run, or the one that it began from, has met."""
-    met = [record.get("made_from", record["prompt"]) for record in run.records("rollouts")]
-    known = set(map(question_key, (*met, *(problem.asked for problem in run.rows("init/training")))))
-    if run.task().reader.holds_readings:
-        rows = run.rows("training")
-        if 2 * len({problem.asked for problem in rows}) <= len(rows):  # Readings that recur are new observations.
-            return 0
-    if seen := sum(question_key(problem.asked) in known for problem in dataset.problems):
-        log.warning("%s was trained on %d of the problems in %s.", name, seen, dataset.name)
-    return seen
 
 
 def _file(run: RunFolder, result: Result, own: Store, base: Store | None) -> None:

@@ -118,7 +118,9 @@ def _for_calls(kind: str, name: str) -> Iterator[str]:
 
 
 def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
-    yield from ("Send this system prompt with every question:", _fenced(system)) if system else ("It has none.",)
+    yield from (
+        ("Send this system prompt with every question:", _fenced(system)) if system else ("Send no system prompt.",)
+    )
     task = run.task()
     if "{" in config.columns.prompt or config.columns.target:
         yield from ("Questions had this form:", _fenced(task.reader.template or config.columns.prompt))
@@ -126,7 +128,7 @@ def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
         yield from ("The chat template was given:", _fenced(json.dumps(arguments), "json"))
     if config.prompt.tools and (tools := task.reader.tools):
         yield from ("Send these tools with every question:", _fenced(tools, "json"))
-    yield f"The answer is {plain(task.kind.in_words())}."
+    yield f"Answers: {plain(task.kind.in_words())}."
     if config.sampling.greedy:
         yield f"Decode greedily, at temperature 0, for at most {config.sampling.max_new_tokens} tokens."
         return

@@ -19,6 +19,10 @@ class Overlap(NamedTuple):
     first: ByProblem
     second: ByProblem
 
+    @property
+    def name(self) -> str:
+        return f"{self.pairing.second} against {self.pairing.first} on {self.data}"
+
 
 @dataclass(frozen=True)
 class Match:

@@ -122,4 +122,4 @@ def _named_apart(owned: Sequence[tuple[Run, Result]]) -> list[Result]:
 
 
 def _size(result: Result) -> str:
-    return f"{result.scores.problems} problems, K = {result.scores.k}, {result.scores.max_new_tokens} tokens"
+    return f"{result.scores.problems} problems, --k {result.scores.k}, {result.scores.max_new_tokens} tokens"

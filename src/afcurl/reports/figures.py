@@ -142,7 +142,7 @@ def completions(runs: Sequence[Run], matches: Sequence[Match]) -> list[dict[str,
     """For page.js: each row is a question, its gold, and the attempts of the two sides."""
     of_matches = [
         _browsed(
-            f"{match.second} against {match.first} on {overlap.data}",
+            overlap.name,
             (match.first, match.second),
             [attempts[0] for attempts in overlap.first],
             [attempts[0] for attempts in overlap.second],

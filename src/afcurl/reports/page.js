@@ -26,6 +26,7 @@ function outcomesOf({ rows: [[, , first, second]] }) {
       "No answer": (_, after) => !after.boxed,
     }),
     ...(second.graded && first && {
+      "Changed": (before, after) => before.correct !== after.correct,
       "Became right": (before, after) => !before.correct && after.correct,
       "Became wrong": (before, after) => before.correct && !after.correct,
       "Was right, but not in the format": (before) => !before.correct && (before.lenient || before.forced),
@@ -114,6 +115,9 @@ for (const id of CONTROLS) {
     filter();
     history.replaceState(stateOfControls(), "");
   });
+}
+for (const link of document.querySelectorAll("a[data-set]")) {
+  link.addEventListener("click", () => restore({ set: link.dataset.set, outcome: "Changed" }));
 }
 window.addEventListener("hashchange", () => history.replaceState(stateOfControls(), ""));
 byId("previous").addEventListener("click", () => turn(-1));

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import sqrt
 
 from afcurl.core.files import without_folder
 from afcurl.core.stats import Estimate
@@ -16,6 +17,7 @@ _GUESSING = "one answer to everything"
 _MOST_TRAINED_ON, _MOST_CUT_OFF = 0.05, 0.1  # of the problems
 _PROMISING_LEAD = 0.02  # A smaller one would not be worth a language model, even if more problems proved it.
 _WIDE_OPEN = 0.2
+_MOSTLY_DISTINCT = 0.8
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class _Judge:
         self._result, self._run, self._is_dev = result, run, is_dev
         self._scores, self._score = result.scores, result.scores.score
         self._is_reward = self._score.guess is None
+        self._has_dev_rows = result.validated_on > _MOST_TRAINED_ON * result.scores.problems
         self._start = f"the model that it began from ({run.parent})" if run.parent else "the untrained model"
         # A run must beat them all, so one that is not beaten comes before any that scores more.
         self.alternatives = sorted(self._alternatives(), key=lambda other: (other.is_beaten, -other.score))
@@ -82,16 +85,41 @@ class _Judge:
         if (answer := self._scores.only_answer) is not None:
             headline = f"It gives one answer to everything, {answer[:60]!r}, so it has learned no decision."
             return "loses", headline, f"Do not ship it. {self._improvement()}"
+        if flaw := self._flaw_of_the_test():
+            return "open", *flaw
         if self.alternatives and not self.alternatives[0].is_beaten:
             return self._without_a_win(self.alternatives[0])
-        if result.trained_on > _MOST_TRAINED_ON * self._scores.problems:
-            return "open", "Not proven: it was trained on these problems.", "Measure it on rows that it has never met."
         if not result.comparison:
             return "open", f"Not proven: {self._start} was not measured.", "Evaluate it without --no-base."
         if self._is_reward and result.comparison.has_golds and result.comparison.lost_skill:
             headline = "Your reward rose, but fewer answers are right."
             return "open", headline, "Set reward.with_gold=true, so that a right answer is rewarded too."
         return "wins", "Better than every cheaper alternative.", self._after_a_win()
+
+    def _flaw_of_the_test(self) -> tuple[str, str] | None:
+        """Return a headline and a next step if these problems can prove neither a win nor a loss."""
+        scores = self._scores
+        if self._result.trained_on > _MOST_TRAINED_ON * scores.problems:
+            return "Not proven: it was trained on these problems.", "Measure it on rows that it has never met."
+        lacking = "only one answer" if self._score.guess == 1 else ""
+        if not self._is_dev and (lacking := scores.kind.left_untested(scores.details) or lacking):
+            advice = "Measure it on a sample of the whole task. --limit takes the first rows, so shuffle a sorted file."
+            return f"Not proven: these problems have {lacking}.", advice
+        if self._rests_on_repeats():
+            return "Not proven: these problems repeat a few questions.", "Measure it on more questions that differ."
+        return None
+
+    def _rests_on_repeats(self) -> bool:
+        """Return whether a clear win or loss would be a tie if the repeated questions widened its interval."""
+        widening = sqrt(self._scores.problems / (self._result.independent_problems or self._scores.problems))
+
+        def is_clear(lead: Estimate, factor: float) -> bool:
+            nearer_end = lead.low if lead.value > 0 else lead.high
+            return abs(lead.value) > factor * abs(lead.value - nearer_end)
+
+        is_win = all(other.is_beaten for other in self.alternatives)
+        deciding = self.alternatives if is_win else self.alternatives[:1]
+        return any(is_clear(other.lead, 1) and not is_clear(other.lead, widening) for other in deciding)
 
     def _without_a_win(self, best: Alternative) -> tuple[Outcome, str, str]:
         classical = self._result.classical
@@ -109,7 +137,7 @@ class _Judge:
         return "ties", f"Not clearly better than {best.name}.", advice
 
     def _after_a_win(self) -> str:
-        if self._is_dev:
+        if self._is_dev or self._has_dev_rows:
             return "Measure it on a test set, and ship it if it wins there too."
         if self._result.departures:
             return "Evaluate it with no setting, which measures it as it is shipped."
@@ -134,6 +162,10 @@ class _Judge:
         result, shipped = self._result, self._run.shipped_step
         if result.trained_on:
             yield f"It was trained on {result.trained_on:,} of these problems, which flatters it."
+        if self._has_dev_rows:
+            yield f"{result.validated_on:,} of these problems are its dev rows, on which its step was chosen."
+        if (independent := result.independent_problems) and independent < _MOSTLY_DISTINCT * self._scores.problems:
+            yield f"Questions repeat, so these count as about {independent:,} problems. The intervals are too narrow."
         if result.departures:
             yield f"This was measured with {result.departures}."
         if self._is_dev and self._run.has_learned_dev:
@@ -147,7 +179,8 @@ class _Judge:
             yield f"Plain accuracy is {scores.accuracy:.1%}."
         if comparison:
             yield from self._of_format(comparison)
-            yield from in_words(comparison.unlimited) if comparison.unlimited else ()
+            if comparison.unlimited:
+                yield from in_words(comparison.unlimited, may_boast=comparison.gain_low > 0)
             yield from _of_terms(comparison, self._is_reward)
 
     def _of_format(self, comparison: Comparison) -> Iterator[str]:

@@ -99,7 +99,10 @@ def differing_settings(first: RunFolder, second: RunFolder) -> dict[str, tuple[s
     settings = {key: (_typed(old.get(key)), _typed(new.get(key))) for key in keys}
     old_rows, new_rows = _rows(first), _rows(second)
     if old_rows and new_rows and old_rows != new_rows:  # A file may have changed under the same name.
-        settings["rows that the other lacks"] = f"{len(old_rows - new_rows):,}", f"{len(new_rows - old_rows):,}"
+        settings["training rows that only this run has"] = (
+            f"{len(old_rows - new_rows):,}",
+            f"{len(new_rows - old_rows):,}",
+        )
     return settings
 
 

@@ -31,6 +31,8 @@ class Result:
     departures: str = ""  # from the run's own settings, in words
     verdict: Verdict | None = None  # of a run
     pairing: Pairing | None = None  # with the first model of the same evaluation
+    validated_on: int = 0  # how many of the other problems are the run's dev rows
+    independent_problems: int | None = None  # what the problems count as, given the questions that repeat
 
     @property
     def wins(self) -> bool:
@@ -51,6 +53,7 @@ class Result:
         }
         if self.step is not None:
             record |= {"step": self.step, "trained_on": self.trained_on, "departures": self.departures}
+            record |= {"validated_on": self.validated_on, "independent_problems": self.independent_problems}
         if self.identity:
             record["identity"] = asdict(self.identity)
         if self.base and self.comparison:
@@ -78,6 +81,8 @@ class Result:
             record.get("departures", ""),
             TypeAdapter(Verdict).validate_python(record["conclusion"]) if "conclusion" in record else None,
             TypeAdapter(Pairing).validate_python(record["against_first"]) if "against_first" in record else None,
+            record.get("validated_on", 0),
+            record.get("independent_problems"),
         )
 
 

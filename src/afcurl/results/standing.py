@@ -10,6 +10,8 @@ from afcurl.results.validation import validations_of
 from afcurl.results.verdict import Verdict
 from afcurl.runs.folder import RunFolder
 
+_ENOUGH_FOR_A_TIE = 100  # problems
+
 
 def on_tests(run: RunFolder) -> list[Result]:
     circumstances = circumstances_of(run)
@@ -35,16 +37,23 @@ def on_dev(run: RunFolder, step: int | None = None) -> Measurement | None:
 def leading(tests: Sequence[Result], dev: Measurement | None, step: int | None) -> list[Result]:
     """Return the results of one step whose verdicts are shown. It is `step`, if that was tested.
 
-    A test that the run did not win comes first, so that no win hides it. The dev problems count only while no test
-    has the run's own settings.
+    The dev problems count only while no test has the run's own settings.
     """
     as_shipped = [result for result in tests if not result.departures]
     candidates = as_shipped or tests
     if candidates and all(result.step != step for result in candidates):
         step = candidates[-1].step
     chosen = [result for result in candidates if result.step == step]
-    chosen.sort(key=lambda result: (result.wins, -result.scores.problems))
+    chosen.sort(key=lambda result: (_urgency(result), -result.scores.problems))
     return [*chosen, dev.result] if dev and not as_shipped else chosen
+
+
+def _urgency(result: Result) -> int:
+    """Rank a real setback first, so that no win hides it. A test that shows nothing comes after the wins."""
+    outcome = result.verdict.outcome if result.verdict else "open"
+    if outcome == "loses" or (outcome == "ties" and result.scores.problems >= _ENOUGH_FOR_A_TIE):
+        return 0
+    return 1 if outcome == "wins" else 2
 
 
 def verdicts_of(run: RunFolder) -> list[Verdict]:

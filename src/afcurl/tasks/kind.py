@@ -303,6 +303,10 @@ class Kind:
     def tables(self, details: Mapping[str, Any], subject: str) -> list[Table]:
         return []
 
+    def left_untested(self, details: Mapping[str, Any]) -> str:
+        """Say what the problems lack, if they lack most of the task."""
+        return ""
+
     def improvement(self, details: Mapping[str, Any]) -> str:
         """Say what a user could do for a higher score."""
         return "add rows with worked solutions, or choose a larger --model"

@@ -42,7 +42,8 @@ def rows_to_add(labels: Rates) -> str:
     missed = [label for label in _weakest_first(labels) if labels[label]["recall"] not in (None, 1)]
     if not missed:
         return "add rows like those that it gets wrong"
-    return f"add rows of the labels that it misses most: {', '.join(missed[:_LABELS_ADVISED])}"
+    advised = missed[: min(_LABELS_ADVISED, max(1, len(labels) // 2))]
+    return f"add rows of the labels that it misses most: {', '.join(advised)}"
 
 
 def _weakest_first(labels: Rates) -> list[str]:

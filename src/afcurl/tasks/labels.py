@@ -206,6 +206,11 @@ class Labels(Kind):
         ]
         return [table for table in tables if table.rows]
 
+    def left_untested(self, details: Mapping[str, Any]) -> str:
+        counts = [rates["count"] for rates in details["labels"].values()]
+        met = sum(count > 0 for count in counts)
+        return f"only {met:,} of the {len(counts):,} labels" if 2 * met <= len(counts) else ""
+
     def improvement(self, details: Mapping[str, Any]) -> str:
         return rows_to_add(details["labels"])
 
