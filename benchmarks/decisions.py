@@ -108,7 +108,7 @@ def measure(name, seed, args):
     figures |= {key: result[key] for key in SHOWN} | {"classical": result["classical"]["models"]}
     if args.max_mb:
         figures["file"] = measure_file(run, test)
-    elif target:
+    elif target and not args.each:
         rows = afcurl.predict(run, test, out=run / "predictions.csv", progress=(clock := Clock()))
         figures["predict"] = {
             "accuracy": fmean(row["prediction"] == row[target] for row in rows),
