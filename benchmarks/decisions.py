@@ -29,7 +29,7 @@ from afcurl.progress import Progress
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUILT_IN = ("sensors", "sensors-2", "sensors-3")
 BUILT_IN_PROBLEMS = 200
-SHOWN = ("step", "problems", "accuracy", "balanced_accuracy", "balanced_accuracy_low", "balanced_accuracy_high")
+SHOWN = ("problems", "accuracy", "balanced_accuracy", "balanced_accuracy_low", "balanced_accuracy_high")
 
 
 class Clock(Progress):
@@ -105,7 +105,7 @@ def measure(name, seed, args):
     figures = {"task": name, "seed": seed, "minutes of this command": round((perf_counter() - started) / 60, 1)}
     figures["processor minutes"] = round((sum(os.times()[2:4]) - sum(before[2:4])) / 60, 1)
     (result,) = afcurl.evaluate(run, test, limit=limit, base=False)
-    figures |= {key: result[key] for key in SHOWN} | {"classical": result["classical"]["models"]}
+    figures |= {key: result[key] for key in ("step", *SHOWN)} | {"classical": result["classical"]["models"]}
     if args.max_mb:
         figures["file"] = measure_file(run, test)
     elif target and not args.each:
