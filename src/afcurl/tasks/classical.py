@@ -31,7 +31,7 @@ def classify(
     if as_text:
         types, columns = ("text",), ([problem.asked for problem in (*train, *asked)],)
     features = ColumnTransformer(
-        [(str(n), _encoder(type_), n if type_ == "text" else [n]) for n, type_ in enumerate(types)]
+        [(str(n), encoder(type_), n if type_ == "text" else [n]) for n, type_ in enumerate(types)]
     )
     wanted = numpy.array(targets)
     if "text" in types:
@@ -59,7 +59,7 @@ def _typed(column: Sequence[str], known: int) -> tuple[str, Sequence[Any]]:
     return "text" if len(set(filled)) > min(50, len(filled) / 2) else "category", column
 
 
-def _encoder(type_: str) -> Any:
+def encoder(type_: str) -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline, make_union
