@@ -63,7 +63,7 @@ def test_results_have_short_reprs(model_folder):
     before, after = (f"{line['balanced_accuracy']:.1%}" for line in (run.before, run.after))
     assert repr(run) == f"<Run 'run': 6 steps, balanced accuracy {before} to {after} on 2 dev problems>"
     results = afcurl.evaluate(run, "a.csv")
-    assert repr(results).startswith("[<run: Worse than TF-IDF with a linear SVM. Balanced accuracy is 0.0%")
+    assert repr(results).startswith("[<run: Not proven: it was trained on these problems. Balanced accuracy")
     assert len(repr(results)) < 700
     assert repr(afcurl.data("a.csv")) == "<Dataset 'a.csv': 10 problems, answers: labels>"
 
