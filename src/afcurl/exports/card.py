@@ -118,9 +118,10 @@ def _for_calls(kind: str, name: str) -> Iterator[str]:
 
 
 def _prompt(run: RunFolder, config: Config, system: str) -> Iterator[str]:
-    yield from (
-        ("Send this system prompt with every question:", _fenced(system)) if system else ("Send no system prompt.",)
-    )
+    if system:
+        yield from ("Send this system prompt with every question:", _fenced(system))
+    else:
+        yield "Send no system prompt."
     task = run.task()
     if "{" in config.columns.prompt or config.columns.target:
         yield from ("Questions had this form:", _fenced(task.reader.template or config.columns.prompt))

@@ -101,8 +101,8 @@ class _Judge:
         scores = self._scores
         if self._result.trained_on > _MOST_TRAINED_ON * scores.problems:
             return "Not proven: it was trained on these problems.", "Measure it on rows that it has never met."
-        lacking = "only one answer" if self._score.guess == 1 else ""
-        if not self._is_dev and (lacking := scores.kind.left_untested(scores.details) or lacking):
+        lacking = scores.kind.left_untested(scores.details) or ("only one answer" if self._score.guess == 1 else "")
+        if lacking and not self._is_dev:
             advice = "Measure it on a sample of the whole task. --limit takes the first rows, so shuffle a sorted file."
             return f"Not proven: these problems have {lacking}.", advice
         if self._rests_on_repeats():

@@ -34,10 +34,6 @@ class Result:
     validated_on: int = 0  # how many of the other problems are the run's dev rows
     independent_problems: int | None = None  # what the problems count as, given the questions that repeat
 
-    @property
-    def wins(self) -> bool:
-        return self.verdict is not None and self.verdict.outcome == "wins"
-
     def brief(self) -> str:
         if self.verdict:
             return f"{self.model}: {' '.join(self.verdict.lines)}"

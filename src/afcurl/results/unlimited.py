@@ -47,7 +47,7 @@ def beside_unlimited(trained: Sequence[Attempt], untrained: Sequence[Attempt], m
     )
 
 
-def in_words(unlimited: Unlimited, may_boast: bool = True) -> Iterator[str]:
+def in_words(unlimited: Unlimited, may_boast: bool) -> Iterator[str]:
     """Say how the two compare, unless the problems are too few to tell, and then give the figures."""
     if (how := _standing(unlimited)) and (may_boast or unlimited.lead_high < 0):
         limit = "no limit" if unlimited.finished_rate >= _NEARLY_ALL else f"{unlimited.max_new_tokens:,} tokens"
