@@ -13,6 +13,7 @@ import tiny
 import torch
 import transformers
 from chats import call, rows_of
+from four_layers import FAST, base
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -21,28 +22,21 @@ from shipping import in_ollama, needs_llama_cpp, needs_ollama, served
 
 import afcurl
 from afcurl.core.shape import Shape, shape_of
+from afcurl.exports.four_bits import in_four_bits
+from afcurl.policy.chat import Chat
+from afcurl.policy.reshaping import reshape
 from afcurl.policy.trimming import Ranking, reshaped_tokenizer
 from afcurl.rollout.opening import open_chat, open_model
 from afcurl.runs.folder import RunFolder
 
 WORDS = {"card_lost": "apples", "top up": "Pump", "é": "heat"}
 ROWS = rows_of((f"{word} {n}", label) for n in range(20) for label, word in WORDS.items())
-FAST = {"optimizer.lr": 0.01, "validation.every": 1000, "runtime.dtype": "float32"}
 SHAPES = {
     "label tokens": ({}, True),
     "a head of its own": ({}, False),
     "cut down": ({"size.layers": 2, "size.vocabulary": 300}, True),
+    "without its middle": ({"size.layers": 3, "size.last_layers": 2}, True),
 }
-
-
-def base(is_tied=True, template=tiny.CHATML, name="model"):
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 4, "num_attention_heads": 2}
-    ids = {"vocab_size": len(tiny.tokenizer()) + 3, "bos_token_id": 0, "eos_token_id": 1}
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(
-        "llama", initializer_range=0.1, tie_word_embeddings=is_tied, **sizes, **ids
-    )
-    return tiny.save(Path(name).resolve(), transformers.AutoModelForCausalLM.from_config(config), template)
 
 
 def opened(run):
@@ -180,12 +174,43 @@ def test_the_file_fits_and_export_needs_no_option(rows, megabytes, precision, la
 
 
 @pytest.mark.parametrize(
+    ("rows", "options", "kept", "told"),
+    [
+        (CALLS, {"max_mb": 0.125}, [0, 2, 3], "the first 1 and the last 2 of"),
+        (CALLS, {"max_mb": 0.125, "layers": 3}, [0, 1, 2], "the first 3 of"),
+        (ROWS, {"max_mb": 0.2}, [0, 1, 2], "the first 3 of"),
+    ],
+)
+def test_a_model_that_writes_text_loses_its_middle_layers(rows, options, kept, told):
+    afcurl.train(model=base(), data=rows, steps=1, settings=FAST | {"optimizer.lr": 1e-12}, **options)
+    afcurl.export("run", format="merged", precision="float32", out="merged")
+    whole, cut = (load_file(f"{folder}/model.safetensors") for folder in ("model", "merged"))
+    name = "model.layers.{}.mlp.up_proj.weight".format
+    assert name(3) not in cut and told in Path("merged/README.md").read_text()
+    for place, layer in enumerate(kept):
+        torch.testing.assert_close(cut[name(place)], whole[name(layer)])
+
+
+def test_each_kept_layer_keeps_its_own_kind_of_attention():
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 4, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model("smollm3", num_key_value_heads=1, no_rope_layers=[1, 1, 1, 0], **sizes)
+    config.vocab_size, config.pad_token_id = 50, None
+    chat = Chat(tiny.tokenizer(), "", {}, shape=Shape(2, last_layers=1))
+    cut = reshape(transformers.AutoModelForCausalLM.from_config(config), chat)
+    assert (cut.config.no_rope_layers, len(cut.config.layer_types)) == ([1, 0], 2)
+    ids = torch.arange(6)[None]
+    cached = cut(ids[:, 5:], past_key_values=cut(ids[:, :5], use_cache=True).past_key_values)
+    torch.testing.assert_close(cached.logits[:, -1], cut(ids).logits[:, -1])
+
+
+@pytest.mark.parametrize(
     ("options", "complaint"),
     [
         ({"max_mb": 0.01}, r"The smallest has 0\.1 MB, with 1 of 4 layers"),
         ({"max_mb": 0.1, "layers": 4}, r"The smallest has 0\.2 MB, with 4 of 4 layers"),
         ({"layers": 5}, "more than the 4"),
         ({"layers": 0}, "must be above 0"),
+        ({"layers": 1, "settings": {"size.last_layers": 2}}, "set that to 2 or more"),
         ({"settings": {"size.vocabulary": 100}}, "to hold every byte"),
         ({"layers": 2, "settings": {"teach.enabled": False}}, "has to be taught anew"),
         ({"settings": {"teach.label_tokens": True, "region.kind": "tail"}}, "the marker is not a box"),
@@ -205,8 +230,7 @@ def test_a_file_checks_itself_and_a_worse_one_is_not_written(trained, has_server
     assert "agrees with the run on 12 of 12 dev rows. It gets 100.0% right, and the run 100.0%" in caplog.text
     assert any("agrees with the run on 12 of 12" in card.read_text() for card in Path().glob("*.md"))
     assert ("ms for an answer" in caplog.text) == has_server != ("is not installed" in caplog.text)
-    quantize = gguf.quantize
-    monkeypatch.setattr(gguf, "quantize", lambda x, kind: quantize(x[::-1].copy() if kind.name == "Q4_0" else x, kind))
+    monkeypatch.setattr("afcurl.exports.four_bits.in_four_bits", lambda *given: in_four_bits(*given).flip(0))
     with pytest.raises(afcurl.AfcurlError, match="beyond the interval"):
         afcurl.export(trained / "run", format="gguf", precision="q4_0", out="bad.gguf")
     assert not [*Path().glob("bad*")]

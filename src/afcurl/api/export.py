@@ -126,14 +126,17 @@ def export(
         repository = Repository(push, public) if push else None
         with _staged([main, *beside]) as staged:
             if kind == "gguf":
-                from afcurl.exports.checking import check_gguf  # These import torch, so they come after the checks.
+                # These import torch, so they come after the checks.
+                from afcurl.exports.calibration import calibration_texts
+                from afcurl.exports.checking import check_gguf
                 from afcurl.exports.gguf_file import write_gguf
 
                 file, precision = staged[0], precision or "f16"
-                modelfile = write_gguf(file, config, adapter, precision, calling_of(config, task))
+                calibration = partial(calibration_texts, folder, as_measured, adapter)
+                modelfile = write_gguf(file, config, adapter, precision, calling_of(config, task), calibration)
                 if 0 < size.max_mb * 1e6 < file.stat().st_size:
                     log.warning("In %s, the file is over the run's --max-mb %g.", precision, size.max_mb)
-                checked = check_gguf(file, folder, as_measured, adapter, step, precision) if check else ""
+                checked = check_gguf(file, folder, as_measured, adapter, step) if check else ""
                 for path, text in zip(staged[1:], [modelfile, card(checked), *files.values()], strict=True):
                     write_whole(path, text)
             else:

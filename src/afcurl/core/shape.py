@@ -12,10 +12,11 @@ SHAPE_FILE = "afcurl_shape.json"  # in an export, as PEFT warns of a key that it
 
 @dataclass(frozen=True)
 class Shape:
-    layers: int = 0  # The first so many are kept. 0 keeps all.
+    layers: int = 0  # So many are kept. 0 keeps all.
     tokens: tuple[int, ...] = ()  # The base's ids that are kept, in rising order. Empty keeps all.
     labels: Mapping[str, str] = field(default_factory=dict)  # each label, by the text of its added token
     template: str = ""  # a chat template in place of the base's
+    last_layers: int = 0  # So many of the kept layers are the base's last ones. The others are its first.
 
     def __bool__(self) -> bool:
         return self != Shape()

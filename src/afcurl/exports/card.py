@@ -89,7 +89,8 @@ def _loading(library: str, loader: str, name: str, has_own_tokenizer: bool) -> s
 
 def _size(config: Config) -> str:
     size = config.size
-    layers = f"It has the first {size.layers} of the base's layers. " if size.layers else ""
+    last = f" and the last {size.last_layers}" if size.last_layers else ""
+    layers = f"It has the first {size.layers - size.last_layers}{last} of the base's layers. " if size.layers else ""
     tokens = f"Its vocabulary is {size.vocabulary:,} of the base's tokens. " if size.vocabulary else ""
     return layers + tokens + ("Each label is one added token. " if config.teach.label_tokens else "")
 

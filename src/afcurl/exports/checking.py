@@ -16,7 +16,7 @@ from afcurl.core.shape import shape_of
 from afcurl.core.stats import paired_difference
 from afcurl.core.types import Problem, derive_seed
 from afcurl.core.waits import waiting
-from afcurl.exports.gguf_file import round_as_stored
+from afcurl.exports.gguf_file import read_weights
 from afcurl.exports.llama_server import PROGRAM, serving
 from afcurl.rollout.endpoint import Endpoint
 from afcurl.rollout.local import LocalSampler
@@ -46,9 +46,7 @@ class _Forgiving(RemoteSampler):
 
 
 @waiting("Checking the file on dev rows")
-def check_gguf(
-    file: Path, run: RunFolder, config: Config, adapter: Mapping[str, bytes], step: int, precision: str
-) -> str:
+def check_gguf(file: Path, run: RunFolder, config: Config, adapter: Mapping[str, bytes], step: int) -> str:
     """Log and return how the file does, or raise if it is clearly worse than the run. Both decode greedily."""
     kind, megabytes = run.task().kind.of_golds, file.stat().st_size / 1e6
     if not (dev := _dev_rows(run, config, kind)) or config.region.function:
@@ -64,7 +62,7 @@ def check_gguf(
         theirs, seconds = _served(file, config, kind, dev, adapter)
         where = f"In llama.cpp it takes {1000 * seconds:,.0f} ms for an answer, and"
     else:
-        theirs = _in_process(config, kind, dev, adapter, partial(round_as_stored, adapter=adapter, precision=precision))
+        theirs = _in_process(config, kind, dev, adapter, partial(read_weights, path=file))
         where = f"{PROGRAM} is not installed, so its rounded weights ran in afcurl. It"
     agreed = sum(one.given == other.given for one, other in zip(own, theirs, strict=True))
     report = f"The file has {megabytes:.1f} MB. {where} agrees with the run on {agreed} of {len(dev)} dev rows."
@@ -106,7 +104,7 @@ def _in_process(
     adapter: Mapping[str, bytes],
     merge: Callable[[Any], None] | None = None,
 ) -> list[_Answer]:
-    """`merge` puts the adapter into the base's weights, in place of loading it."""
+    """`merge` gives the base its merged weights, in place of the adapter."""
     chat = open_chat(config.for_model, shape_of(adapter))
     model = open_model(
         config.for_model,

@@ -1,6 +1,6 @@
 """A merged Llama, Qwen2 or Qwen3 model as one GGUF file, written a tensor at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from math import prod
 from pathlib import Path
@@ -10,13 +10,15 @@ import gguf
 import numpy
 import torch
 from gguf import GGMLQuantizationType as Kind
-from torch import Tensor
 
 from afcurl.core.config import Config
 from afcurl.core.config.schema import Sampling
 from afcurl.core.errors import AfcurlError
 from afcurl.core.shape import shape_of
+from afcurl.core.types import Tokens
+from afcurl.core.waits import waiting
 from afcurl.exports.call_templates import Calling
+from afcurl.exports.four_bits import fitted_matrices
 from afcurl.exports.merging import Merge
 from afcurl.exports.templates import modelfile
 from afcurl.exports.vocabulary import Vocabulary
@@ -27,12 +29,18 @@ from afcurl.rollout.opening import open_chat
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2, "qwen3": gguf.MODEL_ARCH.QWEN3}
 _ROPE_FACTORS = "rope_freqs.weight"
+_MOST_WEIGHTS_FITTED = 1e9  # A larger model would take most of an hour, and loses less to plain rounding.
 
 
 def write_gguf(
-    path: Path, config: Config, adapter: Mapping[str, bytes], precision: str, calling: Calling | None
+    path: Path,
+    config: Config,
+    adapter: Mapping[str, bytes],
+    precision: str,
+    calling: Calling | None,
+    calibration: Callable[[], Sequence[Tokens]],
 ) -> str:
-    """Returns the Modelfile that goes beside it."""
+    """Return the Modelfile that goes beside it. Four-bit weights are fitted to the texts that `calibration` returns."""
     trusted = config.runtime.trust_remote_code
     chat = open_chat(config.for_model, shape_of(adapter))
     vocabulary = Vocabulary(chat, calling, config.region)
@@ -45,7 +53,12 @@ def write_gguf(
     shape, merge = model.config, Merge(model, adapter)
     if precision == "f16":
         merge.warn_if_lost(torch.float16, "Train for longer, or at a higher optimizer.lr.")
-    names = gguf.get_tensor_name_map(_ARCHITECTURES[shape.model_type], shape.num_hidden_layers)
+    fitted = {}
+    if precision == "q4_0" and model.num_parameters() <= _MOST_WEIGHTS_FITTED:
+        with waiting("Fitting the four-bit weights to training rows"):
+            if texts := calibration():
+                fitted = fitted_matrices(model, merge, texts)
+    names = _names_in_file(model)
     kinds = {name: stored_as(name, weight, precision) for name, weight in merge.weights.items()}
     factors = _rope_factors(model)
 
@@ -57,31 +70,37 @@ def write_gguf(
         vocabulary.write(writer, shape.vocab_size)
         for name, own in kinds.items():
             sizes = gguf.quant_shape_to_byte_shape(merge.weights[name].shape, own)
-            writer.add_tensor_info(
-                str(names.get_name(name, (".weight", ".bias"))), sizes, numpy.dtype("uint8"), prod(sizes), own
-            )
+            writer.add_tensor_info(names[name], sizes, numpy.dtype("uint8"), prod(sizes), own)
         if factors is not None:
             writer.add_tensor_info(_ROPE_FACTORS, factors.shape, factors.dtype, factors.nbytes)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         for name, own in kinds.items():
-            weight = merge.rounded(name, torch.float16 if own == Kind.F16 else torch.float32)
-            if shape.model_type == "llama" and name.split(".")[-2] in ("q_proj", "k_proj"):
-                weight = _with_pairs_adjacent(weight, _head_size(shape))
-            writer.write_tensor_data(gguf.quantize(weight.numpy(), own))
+            if name in fitted:
+                stored = fitted[name].numpy()
+            else:
+                weight = merge.rounded(name, torch.float16 if own == Kind.F16 else torch.float32)
+                stored = gguf.quantize(weight.numpy(), own)
+            writer.write_tensor_data(stored[_order_of_rows(name, len(stored), shape)])
         if factors is not None:
             writer.write_tensor_data(factors)
     return modelfile(path.name, chat, vocabulary.template, config.sampling, calling)
 
 
-def round_as_stored(model: Any, adapter: Mapping[str, bytes], precision: str) -> None:
-    """Merge the adapter into the model, and give each weight the value that it has in the file."""
-    merge = Merge(model, adapter)
-    for name, parameter in merge.weights.items():
-        kind = stored_as(name, parameter, precision)
-        values = gguf.dequantize(gguf.quantize(merge.exact(name).numpy(), kind), kind)
-        parameter.data = torch.from_numpy(values).half()
+def read_weights(model: Any, path: Path) -> None:
+    """Give each of the model's weights the value that it has in the file."""
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    for name, name_in_file in _names_in_file(model).items():
+        tensor = tensors[name_in_file]
+        values = gguf.dequantize(tensor.data, tensor.tensor_type)
+        order = _order_of_rows(name, len(values), model.config)
+        model.get_parameter(name).data = torch.from_numpy(values[order.argsort()]).half()
+
+
+def _names_in_file(model: Any) -> dict[str, str]:
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[model.config.model_type], model.config.num_hidden_layers)
+    return {name: str(names.get_name(name, (".weight", ".bias"))) for name, _ in model.named_parameters()}
 
 
 def _obstacle(shape: Any, vocabulary: Vocabulary) -> str | None:
@@ -124,10 +143,12 @@ def _head_size(shape: Any) -> int:
     return int(getattr(shape, "head_dim", None) or shape.hidden_size // shape.num_attention_heads)
 
 
-def _with_pairs_adjacent(rows: Tensor, head_size: int) -> Tensor:
+def _order_of_rows(name: str, count: int, shape: Any) -> Any:
     """transformers rotates a head's row i with row i + half, and llama.cpp's Llama rotates neighbours."""
-    order = torch.arange(len(rows)).view(-1, 2, head_size // 2).mT.flatten()
-    return rows[order]
+    order = numpy.arange(count)
+    if shape.model_type == "llama" and name.split(".")[-2] in ("q_proj", "k_proj"):
+        return order.reshape(-1, 2, _head_size(shape) // 2).swapaxes(1, 2).flatten()
+    return order
 
 
 def _rope_factors(model: Any) -> Any:

@@ -16,19 +16,22 @@ RESHAPABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 def reshape(model: Any, chat: Chat) -> Any:
     """Give the model the shape of `chat`, in place. It may be an outline without weights."""
     if chat.shape.layers:
-        _keep_layers(model, chat.shape.layers)
+        _keep_layers(model, chat.shape.layers, chat.shape.last_layers)
     if chat.shape.tokens or chat.shape.labels:
         _fit_embeddings(model, chat)
     return model
 
 
-def _keep_layers(model: Any, count: int) -> None:
+def _keep_layers(model: Any, count: int, last: int) -> None:
     config, before = model.config, model.config.num_hidden_layers
-    model.model.layers = model.model.layers[:count]
+    kept = [*range(count - last), *range(before - last, before)]
+    model.model.layers = nn.ModuleList(model.model.layers[index] for index in kept)
+    for index, layer in enumerate(model.model.layers):
+        layer.self_attn.layer_idx = index  # It is the layer's place in the key-value cache.
     config.num_hidden_layers = count
     for key, value in config.to_dict().items():
         if "layer" in key and isinstance(value, list) and len(value) == before:
-            setattr(config, key, value[:count])
+            setattr(config, key, [value[index] for index in kept])
 
 
 def _fit_embeddings(model: Any, chat: Chat) -> None:

@@ -20,7 +20,7 @@ from afcurl.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-_SHAPE = ("teach.label_tokens", "size.layers", "size.vocabulary", "size.max_mb")
+_SHAPE = ("teach.label_tokens", "size.layers", "size.last_layers", "size.vocabulary", "size.max_mb")
 _SIZES = ("lora.rank", "lora.alpha", *_SHAPE)
 _NOT_PLAIN = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
 # The other ways to begin, such as PiSSA and OLoRA, also change the base's weights.
@@ -61,7 +61,8 @@ def read_initial(name: str) -> Initial:
         if exported := model_file(name, SHAPE_FILE):
             files[ADAPTER_CONFIG] = json.dumps(peft | {SHAPE_KEY: json.loads(exported.read_bytes())}).encode()
         shape = shape_of(files)
-        settings |= dict(zip(_SHAPE, (bool(shape.labels), shape.layers, len(shape.tokens), 0), strict=True))
+        sizes = (bool(shape.labels), shape.layers, shape.last_layers, len(shape.tokens), 0)
+        settings |= dict(zip(_SHAPE, sizes, strict=True))
         if shape.template:
             settings["prompt.system"] = ""
         if optional["prompt.template"] == shape.template:

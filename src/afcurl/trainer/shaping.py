@@ -82,7 +82,7 @@ def new_shape(config: Config, kind: Kind, train: Sequence[Problem], earlier: Sha
         template = "" if config.prompt.template else earlier.template
         return replace(earlier, labels={**earlier.labels, **labels}, template=template)
     if not (labels or config.size.vocabulary):
-        return Shape(config.size.layers)
+        return Shape(config.size.layers, last_layers=config.size.last_layers)
     chat, tokens = open_chat(config.for_model), []
     if config.size.vocabulary:
         ranking = _ranking(config, kind, train, chat)
@@ -91,7 +91,7 @@ def new_shape(config: Config, kind: Kind, train: Sequence[Problem], earlier: Sha
         tokens = sorted(ranking.order[: config.size.vocabulary])
     has_system = bool(chat.system) or any(problem.system for problem in train)
     template = _label_template(chat, has_system) if labels and not config.prompt.template else ""
-    return Shape(config.size.layers, tuple(tokens), labels, template)
+    return Shape(config.size.layers, tuple(tokens), labels, template, config.size.last_layers)
 
 
 def _why_no_label_tokens(config: Config, kind: Kind, train: Sequence[Problem], chat: Chat) -> str:

@@ -71,12 +71,16 @@ def fitting_size(sizes: FileSizes, asked: Size, has_label_tokens: bool) -> dict[
             f"{layers} of {sizes.depth} layers in {precision}. Raise --max-mb, or choose a smaller --model."
         )
     tokens = given_tokens or sizes.most_tokens(limit, layers, precision)
+    # To write text, a model needs its last layers, and misses its middle ones least.
+    keeps_end = layers < sizes.depth and not (asked.layers or has_label_tokens)
+    last_layers = min(layers - 1, layers // 2 + 1) if keeps_end else asked.last_layers
     log.info(
         "For %g MB: %d of %d layers and %s of %s tokens, in %s.",
         *(asked.max_mb, layers, sizes.depth, f"{tokens:,}", f"{sizes.tokens:,}", precision),
     )
     return {
         "size.layers": layers if layers < sizes.depth else 0,
+        "size.last_layers": last_layers,
         "size.vocabulary": tokens if tokens < sizes.tokens else 0,
         "size.precision": precision,
     }

@@ -95,14 +95,19 @@ class Budget(Section):
 
 
 class Size(Section):
-    max_mb: Weight = _setting(
-        0.0, "Choose the other three so that the GGUF file has at most so many MB. 0 is no limit."
-    )
+    max_mb: Weight = _setting(0.0, "Choose the others so that the GGUF file has at most so many MB. 0 is no limit.")
     layers: Count = _setting(0, "Train and ship only the first so many layers. 0 is all.")
+    last_layers: Count = _setting(0, "Take so many of `size.layers` from the base's end, and leave out its middle.")
     vocabulary: Count = _setting(0, "Keep so many tokens: every byte, then the data's own, then common ones. 0 is all.")
     precision: Annotated[Literal["", "f16", "q8_0", "q4_0"], FOLDED] = _setting(
         "", "That of a GGUF file, unless `export` is given one: f16, q8_0 or q4_0. Empty is f16."
     )
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.last_layers > self.layers:
+            raise ValueError(f"size.last_layers is a part of size.layers, so set that to {self.last_layers} or more")
+        return self
 
 
 class Focus(Section):
