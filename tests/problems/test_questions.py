@@ -87,7 +87,9 @@ def test_a_system_turn_reaches_the_model_in_every_command(model_folder, cli, mon
     )
     read(*({"system": f"Say {n}.", "question": "Well?", "answer": n} for n in range(20)))
     requests = reply_with(monkeypatch, *[lambda number: f"\\boxed{{{number}}}"] * 2)
-    afcurl.train(model=model_folder, data="a.jsonl", steps=1, settings={"prompt.system": "Box it."})
+    afcurl.train(
+        model=model_folder, data="a.jsonl", steps=1, settings={"prompt.system": "Box it.", "teach.enabled": False}
+    )
     (result,) = afcurl.evaluate("run", "a.jsonl", base=False)
     assert (result["problems"], result["accuracy"], result["trained_on"]) == (20, 1, 8)
     assert afcurl.predict("run", "a.jsonl")[7]["prediction"] == "7"
@@ -147,5 +149,6 @@ def test_the_labels_of_several_files_are_their_union(parts, labels):
 
 def test_training_names_the_columns_that_the_model_is_not_shown(model_folder, cli):
     read(*({"question": f"Q{n}", "hint": "Look.", "answer": n} for n in range(3)))
-    shown = cli("train", "--model", model_folder, "--data", "a.jsonl", *folders.flags(steps=1)).stderr
+    flags = folders.flags(steps=1, **{"teach.enabled": False})
+    shown = cli("train", "--model", model_folder, "--data", "a.jsonl", *flags).stderr
     assert "not shown these columns: hint" in shown

@@ -53,6 +53,7 @@ def boxed(number):
 SETTINGS = {
     "runtime.dtype": "float32",
     "grader.kind": "number",
+    "teach.enabled": False,
     "guide.steps": 0,
     "baseline.kind": "none",
     "sampling.max_new_tokens": 64,

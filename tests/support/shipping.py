@@ -35,7 +35,7 @@ def run_of(model, spread=0.1, **settings):
     """A real run, with nothing left but an adapter that is far from zero."""
     Path("a.csv").write_text("question,answer\nOne?,heat\nTwo?,run\n")
     quick = {"validation.every": 0, "runtime.dtype": "float32", "runtime.device": "cpu", "grader.kind": "exact"}
-    quick["sampling.greedy"] = False
+    quick |= {"sampling.greedy": False, "teach.enabled": False}
     afcurl.train(model=model, data="a.csv", steps=1, batch_size=2, max_new_tokens=8, settings=quick | settings)
     shutil.rmtree("run/checkpoints")
     tensors, generator = load_file("run/adapter/adapter_model.safetensors"), torch.Generator().manual_seed(1)

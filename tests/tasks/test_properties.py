@@ -109,6 +109,8 @@ def test_a_row_gets_the_same_prompt_in_every_command_and_format(kind, monkeypatc
     # It has no system turn, so the export's template must place the instruction as training did.
     template = tiny.CHATML.replace("for m in messages", "for m in messages if m.role != 'system'")
     quick = {"validation.every": 0, "runtime.dtype": "float32", **own}
+    if kind in ("options", "text", "maths"):  # A survey would ask in ways of its own.
+        quick["teach.enabled"] = False
     first = save(rows, random.choice(FORMATS))
     options = {"model": tiny.save("model", template=template), "max_new_tokens": 2, "settings": quick}
     trained = prompts_of(lambda: afcurl.train(data=first, steps=1, batch_size=8, **options))

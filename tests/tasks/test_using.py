@@ -26,7 +26,7 @@ QUICK = {"runtime.dtype": "float32", "validation.every": 0}
 @pytest.fixture
 def train(model_folder):
     def run(data, model=model_folder, **options):
-        return afcurl.train(model=model, data=data, steps=1, max_new_tokens=12, settings=QUICK, **options)
+        return afcurl.train(model=model, data=data, steps=1, max_new_tokens=12, **{"settings": QUICK} | options)
 
     return run
 
@@ -57,7 +57,7 @@ def test_the_columns_are_stored_and_a_file_with_others_is_still_read(train, aske
 
 
 def test_the_kind_is_stored(train, asked):
-    afcurl.predict(train(FILES / "sums.csv"), FILES / "sums-new.csv")
+    afcurl.predict(train(FILES / "sums.csv", settings=QUICK | {"teach.enabled": False}), FILES / "sums-new.csv")
     assert (asked[0].prompt, asked[0].choices) == ("What is 34 * 62 + 43?", ())
     (result,) = afcurl.evaluate("run", FILES / "sums-test.csv", limit=2, base=False)
     assert result["kind"] == {"name": "maths"} and afcurl.data(FILES / "sums-test.csv").kind == "labels"

@@ -124,6 +124,43 @@ def test_only_unsolved_rows_get_more_room_and_their_solutions_are_cut_to_fit(mod
     assert all(completion == worked(training[prompt]) for prompt, completion in taught.items())
 
 
+def always(reply):
+    return lambda *_: reply
+
+
+@pytest.mark.parametrize(
+    ("base", "settings", "budget", "why"),
+    [
+        (lambda _, number: "So. " * 9 + worked(number), {}, 64, "most of the model's terse replies end"),
+        (always("\\boxed{1}"), {}, 32, "to hold the longest answer"),
+        (always(RAMBLE * 9), {}, 256, "the token limit"),
+        (untrained, {"sampling.max_new_tokens": 50}, 50, "the token limit"),
+        (untrained, {"prompt.system": "In a few short steps, {marker}."}, 144, "terse replies end"),
+    ],
+)
+def test_answers_alone_get_a_budget_that_is_stated(model_folder, monkeypatch, caplog, base, settings, budget, why):
+    replying(monkeypatch, base)
+    caplog.set_level(logging.INFO)
+    train(model_folder, budget=None, progress=Progress(), **settings)
+    config = RunFolder(Path("run")).config()
+    assert re.search(f"Budget: {budget} tokens, .*{why}", caplog.text)
+    assert config.budget.tokens == config.sampling.max_new_tokens == budget
+
+
+def test_a_picked_budget_gives_the_same_run_as_a_typed_one(model_folder, monkeypatch):
+    replying(monkeypatch)
+    train(model_folder, budget=None)
+    train(model_folder, out="typed/run", budget=RunFolder(Path("run")).config().budget.tokens)
+    assert any(line.get("taught") for line in lines("run/rollouts.jsonl"))
+    assert outcome("typed/run").items() <= outcome("run").items()
+
+
+def test_without_teaching_no_budget_is_picked(model_folder, monkeypatch):
+    replying(monkeypatch)
+    train(model_folder, budget=None, **{"teach.enabled": False})
+    assert RunFolder(Path("run")).config().budget.tokens == 0 and not Path("run/survey").exists()
+
+
 def test_the_files_own_solutions_are_taught_where_they_fit(model_folder, monkeypatch):
     replying(monkeypatch)
     solutions = {0: "{below} + 1 = {n}", 1: RAMBLE + "So {below} + 1 = {n}.", 2: RAMBLE + "So it is {n}."}
@@ -141,7 +178,7 @@ def test_the_files_own_solutions_are_taught_where_they_fit(model_folder, monkeyp
 def test_a_model_that_solves_nothing_is_only_rewarded(model_folder, monkeypatch, caplog):
     replying(monkeypatch, lambda *_: "\\boxed{1}")
     train(model_folder)
-    assert "No right solution with working fits --budget 40" in caplog.text
+    assert "No right solution with working fits the budget of 40" in caplog.text
     assert {line["stage"] for line in lines("run/metrics.jsonl")} == {"reward"}
     assert len(lines("run/rollouts.jsonl")) == 3 * 8 * 4
     assert train(model_folder).steps == 3
@@ -180,7 +217,7 @@ def test_a_run_resumes_and_repeats_without_its_option_and_refuses_another_budget
 @pytest.mark.parametrize(
     ("budget", "settings", "cause"),
     [
-        (3, {}, r"--budget 3 is too small: .* take \d+ tokens"),
+        (3, {}, r"A budget of 3 tokens is too small: .* take \d+ tokens"),
         (0, {}, "cannot be 0"),
         (-5, {}, "cannot be -5"),
         (40, {"sampling.max_new_tokens": 64}, "Leave out --max-new-tokens 64"),

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from math import ceil
 
 from afcurl.core.config import Config, override, with_defaults
 from afcurl.core.errors import AfcurlError
@@ -10,10 +11,28 @@ from afcurl.core.types import Problem
 from afcurl.grading.judge import Judge
 from afcurl.grading.regions import make_region
 from afcurl.problems.replies import as_sums
+from afcurl.tasks.kind import Kind
+from afcurl.tasks.splits import Splits
+from afcurl.trainer.survey import terse_length
+from afcurl.trainer.workplace import Workplace
 
 log = logging.getLogger(__name__)
 
 _LOOKED_AT = 2000
+_ROUNDED_TO, _LEAST_WORKING = 16, 24  # tokens
+
+
+def picked_budget(config: Config, kind: Kind, splits: Splits, fixed: Collection[str], workplace: Workplace) -> int:
+    """Return a budget that holds the untrained model's short working. A token limit of the user's is the budget."""
+    budget, why = config.sampling.max_new_tokens, "which is the token limit"
+    if "sampling.max_new_tokens" not in fixed:
+        if length := terse_length(config, kind, splits, fixed, workplace):
+            budget, why = _ROUNDED_TO * ceil(length / _ROUNDED_TO), "in which most of the model's terse replies end"
+        least = max(_answer_lengths(config, splits.train), default=0) + _LEAST_WORKING
+        if least > budget:
+            budget, why = least, "to hold the longest answer and some working"
+    log.info("Budget: %d tokens, %s. --budget sets another.", budget, why)
+    return budget
 
 
 def with_budget(config: Config, problems: Sequence[Problem], fixed: Collection[str]) -> Config:
@@ -23,17 +42,15 @@ def with_budget(config: Config, problems: Sequence[Problem], fixed: Collection[s
         raise AfcurlError(f"--budget {budget} is itself the longest completion. Leave out --max-new-tokens {limit}.")
     if config.teach.thoughts:
         raise AfcurlError("teach.thoughts teaches whole thoughts, and --budget is to shorten them. Choose one.")
-    sample = [problem for problem in problems[:: len(problems) // _LOOKED_AT + 1] if problem.answer]
-    tokens_of = _counter(config)
-    lengths = sorted(tokens_of(replace(problem, solution="")) for problem in sample)
+    lengths = _answer_lengths(config, problems)
     too_long = sum(length > budget for length in lengths)
     if 2 * too_long > len(lengths):
         raise AfcurlError(
-            f"--budget {budget} is too small: a marked answer and the end of the reply take "
+            f"A budget of {budget} tokens is too small: a marked answer and the end of the reply take "
             f"{lengths[len(lengths) // 2]} tokens here, without any working. Give at least {lengths[-1]}."
         )
     if too_long:
-        log.warning("%d of %d answers are longer than --budget %d by themselves.", too_long, len(lengths), budget)
+        log.warning("%d of %d answers are longer than the budget of %d by themselves.", too_long, len(lengths), budget)
     # In a group, a reply that is cut off is ranked against others to the same problem.
     can_group = config.baseline.kind == "batch" and config.sampling.temperature > 0
     config = with_defaults(config, {"reward.samples": 4} if can_group else {}, fixed)
@@ -51,6 +68,13 @@ def within_budget(lessons: Sequence[Problem], config: Config, judge: Judge) -> t
     if len(kept) < len(lessons):
         log.info("%d of %d solutions fit the budget, and only those are taught.", len(kept), len(lessons))
     return tuple(kept)
+
+
+def _answer_lengths(config: Config, problems: Sequence[Problem]) -> list[int]:
+    """Return the tokens of some replies without any working, in rising order."""
+    sample = [problem for problem in problems[:: len(problems) // _LOOKED_AT + 1] if problem.answer]
+    tokens_of = _counter(config)
+    return sorted(tokens_of(replace(problem, solution="")) for problem in sample)
 
 
 def _counter(config: Config) -> Callable[[Problem], int]:

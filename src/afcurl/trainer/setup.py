@@ -22,7 +22,7 @@ from afcurl.tasks.dataset import Dataset, read_test, read_training
 from afcurl.tasks.prompting import prompt_defaults
 from afcurl.tasks.splits import Splits, split
 from afcurl.tasks.task import Task, judge_for
-from afcurl.trainer.budget import with_budget, within_budget
+from afcurl.trainer.budget import picked_budget, with_budget, within_budget
 from afcurl.trainer.defaults import for_solutions, with_stages
 from afcurl.trainer.survey import surveyed
 from afcurl.trainer.teacher import with_solutions
@@ -160,7 +160,15 @@ def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Wor
     staged, decay_steps = with_stages(config, data.sets, fixed, rows)
     task, splits = data.sets[0].task, _split(staged, data)
     # The kinds whose golds are taught have a prompt of their own, and nothing to shorten.
-    if config.budget.tokens and not (config.reward.is_users or task.kind.teaching(rows)):
+    has_working = not (config.reward.is_users or task.kind.teaching(rows))
+    has_answers_alone = has_working and config.teach.enabled and not staged.teach.enabled
+    # A grader of the user's may pay for more than a right answer, which self-written solutions would not show.
+    may_pick = not (config.budget.tokens or config.teach.thoughts or config.grader.function)
+    if workplace and has_answers_alone and may_pick:
+        budget = picked_budget(config, task.kind, splits, fixed, workplace)
+        config = with_budget(override(config, {"budget.tokens": budget}), splits.train, fixed)
+        staged, decay_steps = with_stages(config, data.sets, fixed, rows)
+    if config.budget.tokens and has_working:
         if workplace is None:
             raise AfcurlError("Only `train` takes a budget. Give --max-new-tokens instead.")
         staged = surveyed(staged, task.kind, splits, fixed, workplace)
@@ -168,7 +176,7 @@ def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Wor
     if staged.teach.shows_solutions and not splits.lessons:
         why = "No worked solution is left to teach: each disagrees with its gold, or is of a dev problem."
         if config.budget.tokens:
-            why = f"No right solution with working fits --budget {config.budget.tokens}, so none can be taught."
+            why = f"No right solution with working fits the budget of {config.budget.tokens}, so none can be taught."
         if "teach.what" in fixed or "teach.enabled" in fixed or config.teacher.model:
             raise AfcurlError(f"{why} Mend them, or set teach.enabled=false.")
         log.warning("%s", why)

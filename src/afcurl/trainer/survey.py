@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_BARE_PROMPT = "Give only the final answer, in the format {marker}."
 TERSE_PROMPTS = {
     "for one sentence": (
         "You are a helpful assistant that gives concise answers. "
@@ -32,7 +33,7 @@ TERSE_PROMPTS = {
     "for the calculations alone": (
         "Write only the calculations, one short line a step. Then give the final answer in the format {marker}."
     ),
-    "for the answer alone": "Give only the final answer, in the format {marker}.",
+    "for the answer alone": _BARE_PROMPT,
 }
 _THINKING = "enable_thinking"
 # Every way gets the first problems, and only the best ones get the rest.
@@ -42,7 +43,7 @@ _UNLIMITED_PROBLEMS = 32  # A thinking model spends as much on these as on all t
 
 def surveyed(config: Config, kind: Kind, splits: Splits, fixed: Collection[str], workplace: Workplace) -> Config:
     """Return the settings with the control's prompt, so that the run's base is its control."""
-    problems = splits.dev or splits.train[: config.validation.problems]
+    problems = _problems_of(config, splits)
     unlimited = Way("as usual, with room", config.prompt.system, config.prompt.template_args, config.budget.room)
     with workplace.before_beginning():
         untrained = _Untrained(unlimited.applied_to(config), kind, problems, workplace)
@@ -61,11 +62,25 @@ def surveyed(config: Config, kind: Kind, splits: Splits, fixed: Collection[str],
     return with_defaults(survey.control.way.applied_to(config), defaults, fixed)
 
 
+def terse_length(
+    config: Config, kind: Kind, splits: Splits, fixed: Collection[str], workplace: Workplace
+) -> int | None:
+    """Return the tokens that most replies need in the best way that asks for short working, or None if few end."""
+    ways = [way for way in ways_to_ask(config, fixed) if way.system != _BARE_PROMPT]
+    # The last way is as terse as it gets where the user's own prompt rules out the others.
+    ways = [way for way in ways if way.system in TERSE_PROMPTS.values()] or ways[-1:]
+    with workplace.before_beginning():
+        untrained = _Untrained(config, kind, _problems_of(config, splits), workplace)
+        tried = [(way, untrained.attempts(way, _FIRST_ROUND)) for way in ways]
+    _, attempts = max(tried, key=lambda pair: _merit(Finding.of(*pair)))
+    return _most_need(attempts) if 2 * sum(attempt.finished for attempt in attempts) > len(attempts) else None
+
+
 def ways_to_ask(config: Config, fixed: Collection[str]) -> list[Way]:
     """What the user has set is never varied, as the run must be asked as they said."""
     from afcurl.rollout.opening import open_chat
 
-    budget, arguments = config.budget.tokens, config.prompt.template_args
+    budget, arguments = config.sampling.max_new_tokens, config.prompt.template_args
     ways = [Way("as usual", config.prompt.system, arguments, budget)]
     chat = open_chat(config.for_model)
     without_thinking = {_THINKING: False, **arguments}
@@ -76,6 +91,10 @@ def ways_to_ask(config: Config, fixed: Collection[str]) -> list[Way]:
         suffix = ", with thinking off" if len(ways) > 1 else ""
         ways += [Way(name + suffix, system, arguments, budget) for name, system in TERSE_PROMPTS.items()]
     return ways
+
+
+def _problems_of(config: Config, splits: Splits) -> Sequence[Problem]:
+    return splits.dev or splits.train[: config.validation.problems]
 
 
 def _merit(finding: Finding) -> tuple[float, float, float]:

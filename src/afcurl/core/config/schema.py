@@ -87,7 +87,9 @@ class Teacher(Section):
 
 
 class Budget(Section):
-    tokens: Count = _setting(0, "Make the model right within so many tokens. 0 is no budget.")
+    tokens: Count = _setting(
+        0, "Make the model right within so many tokens. At 0, one is picked only for answers alone."
+    )
     tries: Annotated[Count, Field(le=64)] = _setting(
         3, "Under a budget, the model's own tries at a solution for a row. Each is made only if the last failed."
     )
