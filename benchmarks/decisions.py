@@ -76,12 +76,12 @@ def drawn(source, target, each, seed, out):
     return out
 
 
-def measure_file(run, test, limit=None):
+def measure_file(run, test, limit=None, serve=served):
     """The server is asked one row at a time, so that the time is a row's latency."""
     if not (file := run.with_suffix(".gguf")).exists():
         afcurl.export(run, out=file)
-    with served(file) as address:
-        options = {"recipe": run / "config.toml", "out": f"{run}-served", "settings": {"runtime.requests": 1}}
+    with serve(file) as address:
+        options = {"recipe": run / "config.toml", "out": f"{run}-{serve.__name__}", "settings": {"runtime.requests": 1}}
         (result,) = afcurl.evaluate(address, test, **options, limit=limit, progress=(clock := Clock()))
     size = {"MB": file.stat().st_size / 1e6, "milliseconds a row": 1000 * clock.seconds / result["problems"]}
     return size | {key: result[key] for key in SHOWN}

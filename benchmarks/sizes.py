@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python benchmarks/sizes.py FOLDER/banking77/test.csv RUN...
 
-Each run is exported once, in the precision that it chose or else in q8_0. llama-server is asked one row at a time.
+Each run is exported once, in the precision that it chose or else in q8_0. Each server is asked one row at a time.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 from time import perf_counter
 
 from decisions import measure_file
+from serving import in_ollama, served
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
@@ -20,6 +21,7 @@ from afcurl.runs.folder import RunFolder
 from afcurl.tasks.classical import encoder
 
 ROWS = 100
+SERVERS = {"llama-server": served, "Ollama": in_ollama}
 
 
 def measure_classical(run):
@@ -37,12 +39,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("test", type=Path)
     parser.add_argument("runs", type=Path, nargs="+")
+    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS))
     args = parser.parse_args()
     for run in args.runs:
         if not (file := run.with_suffix(".gguf")).exists():
             afcurl.export(run, format="gguf", precision=RunFolder(run).config().size.precision or "q8_0", out=file)
-        figures = measure_file(run, args.test, ROWS)
-        print(json.dumps({"run": run.name} | {key: figures[key] for key in ("MB", "milliseconds a row")}), flush=True)
+        for name in args.servers:
+            figures = measure_file(run, args.test, ROWS, SERVERS[name])
+            shown = {key: figures[key] for key in ("MB", "milliseconds a row")}
+            print(json.dumps({"run": run.name, "server": name} | shown), flush=True)
     print(json.dumps({"run": "TF-IDF, pickled"} | measure_classical(RunFolder(args.runs[0]))))
 
 

@@ -160,7 +160,13 @@ CALLS = rows_of((f"dim {room} {n}", call("dim", room=room, level=n)) for room in
 
 @pytest.mark.parametrize(
     ("rows", "megabytes", "precision", "layers"),
-    [(ROWS, 0.1, "q8_0", 1), (ROWS, 0.07, "q4_0", 1), (ROWS, 5, "q8_0", 4), (CALLS, 0.15, "q4_0", 4)],
+    [
+        (ROWS, 0.18, "q8_0", 2),
+        (ROWS, 0.1, "q4_0", 2),
+        (ROWS, 0.07, "q4_0", 1),
+        (ROWS, 5, "q8_0", 4),
+        (CALLS, 0.15, "q4_0", 4),
+    ],
 )
 def test_the_file_fits_and_export_needs_no_option(rows, megabytes, precision, layers, caplog):
     with caplog.at_level(logging.INFO, "afcurl"):

@@ -74,7 +74,7 @@ def _scales(weight: Tensor) -> Tensor:
     """As in llama.cpp, a block's largest weight gets the lowest level."""
     blocks = weight.unflatten(1, (-1, _BLOCK))
     largest = blocks.gather(2, blocks.abs().argmax(2, keepdim=True))[..., 0]
-    return (largest / _LOWEST).half()
+    return torch.div(largest, _LOWEST).half()
 
 
 def _spread(moments: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ _MB = 1e6
 _HEADER, _AROUND_TENSOR = 12_000, 128  # bytes, with afcurl's part of the chat template
 _GENERAL_TOKENS = 2000  # beyond those of the training rows, so that a new word is not spelled letter by letter
 _MOST_FOR_TOKENS = 0.25  # of the file, while it lacks layers
-_ENOUGH_FOR_LABELS, _ENOUGH_FOR_TEXT = 0.25, 0.8  # of the layers; with fewer at eight bits, four bits are better
+_ENOUGH_FOR_LABELS, _ENOUGH_FOR_TEXT = 0.5, 0.8  # of the layers; with fewer at eight bits, four bits are better
 
 
 class FileSizes:
