@@ -50,9 +50,17 @@ def test_related_inputs_are_multiplied_more_exactly_even_when_they_are_new(weigh
     assert (fitted - weight).norm() < 1.5 * (plainly_rounded(weight) - weight).norm()
 
 
-def test_the_file_is_nearer_to_its_run_than_a_plainly_rounded_one(monkeypatch):
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"intermediate_size": 100},  # Its down projection stays in f16.
+        {"family": "qwen2", "num_key_value_heads": 1, "dtype": "bfloat16"},
+        {"family": "qwen3", "num_key_value_heads": 1, "head_dim": 32, "is_tied": False},
+    ],
+)
+def test_the_file_is_nearer_to_its_run_than_a_plainly_rounded_one(model, monkeypatch):
     rows = rows_of((f"{n} apples and {n % 3} more", "odd" if n % 2 else "even") for n in range(60))
-    afcurl.train(model=base(), data=rows, steps=2, settings=FAST | {"validation.every": 0})
+    afcurl.train(model=base(**model), data=rows, steps=2, settings=FAST | {"validation.every": 0})
     afcurl.export("run", format="merged", precision="float32", out="merged")
     afcurl.export("run", format="gguf", precision="q4_0", out="fitted.gguf", check=False)
     monkeypatch.setattr("afcurl.exports.gguf_file._MOST_WEIGHTS_FITTED", 0)
@@ -60,9 +68,9 @@ def test_the_file_is_nearer_to_its_run_than_a_plainly_rounded_one(monkeypatch):
     question = [{"role": "user", "content": "71 apples and 2 more"}]
     tokenizer = transformers.AutoTokenizer.from_pretrained("merged")
     ids = tokenizer.apply_chat_template(question, return_tensors="pt")["input_ids"]
-    model, errors = load_model("merged", False), {}
-    exact = model(ids).logits
+    merged, errors = load_model("merged", False), {}
+    exact = merged(ids).logits
     for name in ("fitted", "plain"):
-        read_weights(model, f"{name}.gguf")
-        errors[name] = (model.float()(ids).logits - exact).norm() / exact.norm()
+        read_weights(merged, f"{name}.gguf")
+        errors[name] = (merged.float()(ids).logits - exact).norm() / exact.norm()
     assert errors["fitted"] < 0.7 * errors["plain"] < 0.4

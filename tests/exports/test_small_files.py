@@ -232,7 +232,7 @@ def test_a_file_checks_itself_and_a_worse_one_is_not_written(trained, has_server
     if not has_server:
         monkeypatch.setattr("afcurl.exports.checking.PROGRAM", "no-such-server")
     with caplog.at_level(logging.INFO, "afcurl"):
-        afcurl.export(trained / "run", format="gguf", precision="q8_0", out="good.gguf")
+        afcurl.export(trained / "run", format="gguf", precision="q4_0", out="good.gguf")
     assert "agrees with the run on 12 of 12 dev rows. It gets 100.0% right, and the run 100.0%" in caplog.text
     assert any("agrees with the run on 12 of 12" in card.read_text() for card in Path().glob("*.md"))
     assert ("ms for an answer" in caplog.text) == has_server != ("is not installed" in caplog.text)
