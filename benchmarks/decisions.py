@@ -88,7 +88,7 @@ def measure_file(run, test, limit=None, serve=served):
 
 
 def measure(name, seed, args):
-    cut = {"--max-mb": args.max_mb, "--layers": args.layers}
+    cut = {"--max-mb": args.max_mb, "--layers": args.layers, "--steps": args.steps}
     given = "".join(f"{option[1:]}-{value}" for option, value in (cut | {"--each": args.each}).items() if value)
     run, target, limit = args.out / f"{name}{given}-{seed}", None, None
     if name in BUILT_IN:
@@ -124,6 +124,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[42])
     parser.add_argument("--max-mb", type=int)
     parser.add_argument("--layers", type=int)
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--each", type=int)
     parser.add_argument("--data", type=Path, default=Path("data"), help="holds a folder for each real data set")
     parser.add_argument("--out", type=Path, default=Path("runs/decisions"))

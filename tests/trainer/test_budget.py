@@ -155,6 +155,14 @@ def test_a_picked_budget_gives_the_same_run_as_a_typed_one(model_folder, monkeyp
     assert outcome("typed/run").items() <= outcome("run").items()
 
 
+@pytest.mark.parametrize("budget", [None, BUDGET])
+def test_a_model_cannot_be_cut_down_and_that_is_said_before_the_survey(model_folder, monkeypatch, budget):
+    asked = replying(monkeypatch)
+    with pytest.raises(afcurl.AfcurlError, match="has to be taught anew"):
+        train(model_folder, budget=budget, **{"size.layers": 1})
+    assert not asked
+
+
 def test_without_teaching_no_budget_is_picked(model_folder, monkeypatch):
     replying(monkeypatch)
     train(model_folder, budget=None, **{"teach.enabled": False})

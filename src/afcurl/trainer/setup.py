@@ -158,6 +158,7 @@ def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Wor
     rows = sum(len(dataset.problems) for dataset in data.sets)
     rows += len(data.parent.train) if data.parent and config.replay else 0
     staged, decay_steps = with_stages(config, data.sets, fixed, rows)
+    _refuse_untaught_cut(staged)
     task, splits = data.sets[0].task, _split(staged, data)
     # The kinds whose golds are taught have a prompt of their own, and nothing to shorten.
     has_working = not (config.reward.is_users or task.kind.teaching(rows))
@@ -183,9 +184,18 @@ def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Wor
         if task.kind.teaching(rows):
             return _planned(override(config, {"teach.what": "labels"}), data, fixed, workplace)
         staged = override(staged, {"teach.enabled": False, "teach.what": config.teach.what})
+        _refuse_untaught_cut(staged)
     if staged.teach.shows_solutions:
         staged, decay_steps = for_solutions(staged, len(splits.lessons), fixed)
     return Setup(staged, *data, splits, decay_steps)
+
+
+def _refuse_untaught_cut(config: Config) -> None:
+    if config.size.is_limited and not config.init and (not config.teach.enabled or config.teaches_itself):
+        raise AfcurlError(
+            "A model that is cut down has to be taught anew, and this run teaches no labels, calls or solutions of "
+            "the data's own. Leave out --layers, --max-mb and size.vocabulary."
+        )
 
 
 def _split(config: Config, data: _Data) -> Splits:

@@ -24,9 +24,8 @@ _MOST_LONGER, _RATE_WHEN_SHALLOW = 3, 2e-3
 def with_shape(config: Config, kind: Kind, train: Sequence[Problem], fixed: Collection[str]) -> Config:
     """Settle the settings from which `new_shape` follows. A run that starts from another has that one's."""
     size = config.size
-    asks_for_size = bool(size.layers or size.vocabulary or size.max_mb)
     teaches_labels = bool(kind.choices) and config.teach.shows_golds
-    if config.init or not (asks_for_size or teaches_labels or config.teach.label_tokens):
+    if config.init or not (size.is_limited or teaches_labels or config.teach.label_tokens):
         return config
     outline = load_outline(config.model, config.runtime.trust_remote_code)
     model_type, chat = outline.config.model_type, open_chat(config.for_model)
@@ -34,7 +33,7 @@ def with_shape(config: Config, kind: Kind, train: Sequence[Problem], fixed: Coll
         obstacle = _why_no_label_tokens(config, kind, train, chat)
     else:
         obstacle = f"{config.model} is a {model_type} model, and afcurl reshapes only {', '.join(RESHAPABLE)}"
-        if asks_for_size:
+        if size.is_limited:
             raise AfcurlError(f"--layers, --max-mb and size.vocabulary cannot be used: {obstacle}.")
     if obstacle and config.teach.label_tokens:
         raise AfcurlError(f"teach.label_tokens cannot be used: {obstacle}.")
@@ -42,13 +41,8 @@ def with_shape(config: Config, kind: Kind, train: Sequence[Problem], fixed: Coll
         config = with_defaults(config, {"teach.label_tokens": True}, fixed)
     if config.teach.label_tokens:
         config = with_defaults(config, {"prompt.system": ""}, fixed)
-    if not asks_for_size:
+    if not size.is_limited:
         return config
-    if not config.teach.enabled or config.teaches_itself:
-        raise AfcurlError(
-            "A model that is cut down has to be taught anew, and this run teaches no labels, calls or solutions of "
-            "the data's own. Leave out --layers, --max-mb and size.vocabulary."
-        )
     if size.layers > (depth := outline.config.num_hidden_layers):
         raise AfcurlError(f"--layers {size.layers} is more than the {depth} that {config.model} has.")
     if size.vocabulary and not can_trim(chat.tokenizer):

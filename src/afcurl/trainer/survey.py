@@ -66,9 +66,11 @@ def terse_length(
     config: Config, kind: Kind, splits: Splits, fixed: Collection[str], workplace: Workplace
 ) -> int | None:
     """Return the tokens that most replies need in the best way that asks for short working, or None if few end."""
-    ways = [way for way in ways_to_ask(config, fixed) if way.system != _BARE_PROMPT]
-    # The last way is as terse as it gets where the user's own prompt rules out the others.
-    ways = [way for way in ways if way.system in TERSE_PROMPTS.values()] or ways[-1:]
+    ways = ways_to_ask(config, fixed)
+    if "prompt.system" in fixed:
+        ways = ways[-1:]  # It has thinking off, where that is possible.
+    else:
+        ways = [way for way in ways if way.system in TERSE_PROMPTS.values() and way.system != _BARE_PROMPT]
     with workplace.before_beginning():
         untrained = _Untrained(config, kind, _problems_of(config, splits), workplace)
         tried = [(way, untrained.attempts(way, _FIRST_ROUND)) for way in ways]

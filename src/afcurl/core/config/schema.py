@@ -111,6 +111,10 @@ class Size(Section):
             raise ValueError(f"size.last_layers is a part of size.layers, so set that to {self.last_layers} or more")
         return self
 
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.layers or self.vocabulary or self.max_mb)
+
 
 class Focus(Section):
     enabled: bool = _setting(True, "Weight the answer's tokens above the working. Off, every weight is 1.")
