@@ -1,7 +1,7 @@
 """Word problems with `default` and no setting, by what the training file holds.
 
     python benchmarks/mawps.py PATH_OF_THE_MAWPS_FILE
-    python benchmarks/word_problems.py worked few teacher answers --seeds 42 43 44
+    python benchmarks/word_problems.py worked few teacher answers reward --seeds 42 43 44
 
 A line of JSON gives the step that each run ships, measured on mawps/test.jsonl. With `--stages`, one follows for
 the end of teaching. The first seed's teacher writes the solutions of every seed. The same command resumes.
@@ -19,14 +19,16 @@ import afcurl
 from afcurl.runs.folder import RunFolder
 
 TEACHER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-FILES = {"worked": "train-worked.jsonl", "few": "train-50.jsonl", "teacher": "train.jsonl", "answers": "train.jsonl"}
+FILES = {"worked": "train-worked.jsonl", "few": "train-50.jsonl"}
+FILES |= dict.fromkeys(("teacher", "answers", "reward"), "train.jsonl")
+OPTIONS = {"teacher": [f"--teacher={TEACHER}"], "reward": ["--set=teach.enabled=false"]}
 SHOWN = ("step", "problems", "accuracy", "accuracy_low", "accuracy_high", "boxed_rate", "mean_tokens")
 
 
 def data_options(name, seed, args):
     if name == "teacher" and seed != args.seeds[0]:
         return [f"--data={args.out}/teacher-{args.seeds[0]}/solutions.jsonl"]
-    return [f"--data={args.data / FILES[name]}", *([f"--teacher={TEACHER}"] if name == "teacher" else [])]
+    return [f"--data={args.data / FILES[name]}", *OPTIONS.get(name, [])]
 
 
 def measure(name, seed, args):
