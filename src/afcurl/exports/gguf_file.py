@@ -29,7 +29,7 @@ from afcurl.rollout.opening import open_chat
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2, "qwen3": gguf.MODEL_ARCH.QWEN3}
 _ROPE_FACTORS = "rope_freqs.weight"
-_MOST_WEIGHTS_FITTED = 1e9  # A larger model would take most of an hour, and loses less to plain rounding.
+_MOST_WEIGHTS_FITTED = 1e9  # Fitting a matrix takes time with the cube of its width.
 
 
 def write_gguf(
