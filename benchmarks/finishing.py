@@ -4,8 +4,8 @@
     python benchmarks/finishing.py --traces PATH_OF_THE_TRACES
     python benchmarks/finishing.py --model deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B --room 4096
 
-The token limit and the learning rate are chosen on dev. Every figure of the table is from the test problems.
-The same command resumes.
+The token limit and the learning rate are chosen on dev, unless they are given. Every figure of the table is from the
+test problems. The same command resumes. OUT/figures holds numbers alone, and the replies are in OUT/evals.
 """
 
 import argparse
@@ -16,20 +16,23 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import fmean
 from time import process_time
 
-from finishing_report import write_report
+from finishing_report import report
 from rambler import make_rambler
 
 import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.files import write_whole
 from afcurl.evals.arms import PAPERS_ARMS
+from afcurl.grading.thoughts import CLOSE
 
 PAPER = load_config("paper")
 BATCH_SIZE = 8
 RATES = (1e-4, 2e-4, 4e-4)
 FINISHING_SHARE = 0.25
+SCORES = ("problems", "max_new_tokens", "accuracy", "forced_accuracy", "boxed_rate", "mean_tokens", "mean_think_chars")
 
 
 def in_batches(completions):
@@ -48,7 +51,7 @@ def in_batches(completions):
 
 
 def measure(args, model, split, name, limit):
-    """Return the scores and the replies of a model or a run, sampled as the paper samples."""
+    """Return the figures of a model or a run, sampled as the paper samples."""
     out = args.out / "evals" / name
     recipe = "paper" if model == args.model else None
     data = args.data / f"{split}.jsonl"
@@ -56,7 +59,12 @@ def measure(args, model, split, name, limit):
         model, data, recipe=recipe, max_new_tokens=limit, limit=args.problems, base=False, out=out, progress=False
     )
     lines = (out / "completions" / scores["completions"]).read_text(encoding="utf-8").splitlines()
-    return {"scores": scores, "replies": sorted(map(json.loads, lines), key=lambda reply: reply["number"])}
+    replies = [json.loads(line) for line in lines]
+    after_thought = fmean(CLOSE in reply["completion"] and reply["extracted"] is not None for reply in replies)
+    return {
+        "scores": {key: scores[key] for key in SCORES} | {"after_thought": after_thought},
+        "finished_lengths": sorted(reply["tokens"] for reply in replies if reply["finished"]),
+    }
 
 
 def train_and_measure(args, run_name, settings, split, name, limit):
@@ -64,7 +72,8 @@ def train_and_measure(args, run_name, settings, split, name, limit):
     data = {"data": args.data / "train.jsonl", "dev": args.data / "dev.jsonl"}
     afcurl.train("paper", model=args.model, **data, out=run, max_new_tokens=limit, settings=settings, progress=False)
     steps = [json.loads(line) for line in (run / "metrics.jsonl").read_text(encoding="utf-8").splitlines()]
-    return measure(args, run, split, name, limit) | {"settings": settings, "steps": steps}
+    curves = {key: [step[key] for step in steps] for key in ("accuracy", "boxed_rate")}
+    return {"scores": measure(args, run, split, name, limit)["scores"], "settings": settings, "curves": curves}
 
 
 def estimate_hours(args, limit):
@@ -72,7 +81,7 @@ def estimate_hours(args, limit):
     timed = {"model": args.model, "data": args.data / "train.jsonl", "steps": 1, "max_new_tokens": min(limit, 64)}
     batched = afcurl.bench(batch_size=BATCH_SIZE, progress=False, **timed)
     single = afcurl.bench(batch_size=1, progress=False, **timed)
-    runs = len(RATES) - 1 + len(PAPERS_ARMS) * len(args.seeds)
+    runs = (0 if args.rate else len(RATES) - 1) + len(PAPERS_ARMS) * len(args.seeds)
     seconds_per_token = runs / batched["step_tokens_per_second"] + 1 / single["step_tokens_per_second"]
     training = args.completions * limit * seconds_per_token
     measuring = (runs + 4) * (args.problems or 500) * limit / batched["sampling_tokens_per_second"]
@@ -82,14 +91,14 @@ def estimate_hours(args, limit):
 
 def saved(args, name, work):
     """Return what `work` returns, and keep it so that it is never done twice."""
-    path = args.out / "results" / f"{name}.json"
+    path = args.out / "figures" / f"{name}.json"
     if not path.exists():
         logging.getLogger("afcurl").setLevel(logging.WARNING)
         print(f"Working on {name}.", flush=True)
         started = process_time()
         result = work()
-        result["processor_minutes"] = (process_time() - started) / 60
-        write_whole(path, json.dumps(result))
+        result["processor_minutes"] = round((process_time() - started) / 60, 1)
+        write_whole(path, json.dumps(result) + "\n")
         print(f"Done with {name}, in {result['processor_minutes']:.0f} processor minutes.", flush=True)
     return json.loads(path.read_bytes())
 
@@ -100,14 +109,13 @@ def pool_of(workers):
     return ProcessPoolExecutor(workers, get_context("spawn"), max_tasks_per_child=1)
 
 
-def choose_limit(replies):
+def choose_limit(lengths, replies):
     """Return the multiple of 8 tokens within which nearest to a quarter of the replies finish."""
-    lengths = [reply["tokens"] for reply in replies if reply["finished"]]
-    if len(lengths) < FINISHING_SHARE * len(replies):
+    if len(lengths) < FINISHING_SHARE * replies:
         raise SystemExit("Under a quarter of the replies finish even with room. Give a larger --room, and a new --out.")
 
     def distance(limit):
-        return abs(sum(length <= limit for length in lengths) / len(replies) - FINISHING_SHARE)
+        return abs(sum(length <= limit for length in lengths) / replies - FINISHING_SHARE)
 
     return min(range(8, max(lengths) + 8, 8), key=distance)
 
@@ -124,13 +132,13 @@ def run_all(args, limit):
             return submit(f"{run}-{split}", train_and_measure, run, settings, split)
 
         # The rate is the one that suits `plain`, so that the choice cannot favour `full`.
-        trials = {rate: submit_arm("plain", rate, args.seeds[0], "dev") for rate in RATES}
+        trials = {} if args.rate else {rate: submit_arm("plain", rate, args.seeds[0], "dev") for rate in RATES}
         jobs = [
             submit("base-room-test", measure, args.model, "test", limit=args.room),
             submit("base-limit-test", measure, args.model, "test"),
         ]
-        rate = max(RATES, key=lambda rate: trials[rate].result()["scores"]["accuracy"])
-        print(f"The learning rate is {rate:g}, at which `plain` does best on dev.", flush=True)
+        rate = args.rate or max(RATES, key=lambda rate: trials[rate].result()["scores"]["accuracy"])
+        print(f"The learning rate is {rate:g}.", flush=True)
         jobs += [submit_arm(arm, rate, seed, "test") for seed in args.seeds for arm in ("full", "plain")]
         jobs.append(submit("unchanged-test", train_and_measure, "unchanged", {"steps": args.completions}, "test"))
         jobs += [
@@ -138,6 +146,13 @@ def run_all(args, limit):
         ]
         for job in jobs:
             job.result()
+
+
+def limit_from_dev(args):
+    with pool_of(1) as pool:
+        on_dev = partial(measure, args, args.model, "dev", "base-room-dev", args.room)
+        base = pool.submit(saved, args, "base-room-dev", on_dev).result()
+    return choose_limit(base["finished_lengths"], base["scores"]["problems"])
 
 
 def parse_arguments():
@@ -148,6 +163,8 @@ def parse_arguments():
     parser.add_argument("--data", type=Path, default=Path("mawps"), help="the folder that mawps.py wrote")
     parser.add_argument("--out", type=Path, default=Path("runs/finishing"))
     parser.add_argument("--room", type=int, default=1024, help="the tokens in which nearly every reply finishes")
+    parser.add_argument("--token-limit", type=int, help="in place of choosing it on dev")
+    parser.add_argument("--rate", type=float, help="the learning rate, in place of choosing it on dev")
     parser.add_argument("--seeds", type=int, nargs="+", default=[42, 43, 44])
     parser.add_argument("--workers", type=int, default=1, help="runs at once; on a CPU, give one for each core")
     parser.add_argument("--completions", type=int, default=PAPER.steps, help="in each run")
@@ -156,33 +173,34 @@ def parse_arguments():
 
 
 def check_same_experiment(args):
-    """Refuse a folder whose saved results are of another model or size."""
-    wanted = {name: getattr(args, name) for name in ("model", "room", "completions", "problems")}
-    if not (path := args.out / "results" / "experiment.json").exists():
+    """Refuse a folder whose saved figures are of another experiment."""
+    wanted = {name: getattr(args, name) for name in ("model", "room", "token_limit", "rate", "completions", "problems")}
+    if not (path := args.out / "experiment.json").exists():
         write_whole(path, json.dumps(wanted))
     found = json.loads(path.read_bytes())
     for name, value in wanted.items():
         if found[name] != value:
-            raise SystemExit(f"{args.out} holds an experiment with --{name} {found[name]}. Choose another --out.")
+            option = name.replace("_", "-")
+            raise SystemExit(f"{args.out} holds an experiment with --{option} {found[name]}. Choose another --out.")
 
 
 def main():
     args = parse_arguments()
-    (args.out / "results").mkdir(parents=True, exist_ok=True)
+    (args.out / "figures").mkdir(parents=True, exist_ok=True)
     args.model = args.model or str(args.out / "rambler" / "model")
     check_same_experiment(args)
-    with pool_of(1) as pool:
-        if args.traces:
+    if args.traces:
+        with pool_of(1) as pool:
             pool.submit(make_rambler, args.traces, args.out / "rambler").result()
-        on_dev = partial(measure, args, args.model, "dev", "base-room-dev", args.room)
-        limit = choose_limit(pool.submit(saved, args, "base-room-dev", on_dev).result()["replies"])
+    limit = args.token_limit or limit_from_dev(args)
     with pool_of(args.workers) as pool:
         estimate = pool.submit(saved, args, "estimate", partial(estimate_hours, args, limit)).result()
     hours = estimate["hours"] / args.workers
     print(f"The limit is {limit} tokens. All the runs take roughly {hours:.1f} hours, less what is done.", flush=True)
     run_all(args, limit)
-    write_report(args.out)
-    print(f"The table and the picture are in {args.out}.")
+    table = report(args.out / "figures", args.out / "finishing.svg")
+    (args.out / "table.md").write_text(table, encoding="utf-8")
+    print(f"{table}\nThe table and the picture are in {args.out}.")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
-"""The table and the picture of finishing.py, from whichever of its results exist so far.
+"""The table and the picture of finishing.py, from whichever of its figures exist so far.
 
-    python benchmarks/finishing_report.py runs/finishing
+    python benchmarks/finishing_report.py runs/finishing/figures finishing.svg
 
 The published figures are those of the paper's Table 2, for its own model on GSM8K.
 """
 
 import json
 import sys
-from collections import defaultdict
 from itertools import combinations
 from math import sqrt
 from pathlib import Path
@@ -20,7 +19,6 @@ from afcurl.core.config import load_config
 from afcurl.core.stats import wilson_interval
 from afcurl.core.types import Table
 from afcurl.evals.arms import PAPERS_ARMS
-from afcurl.grading.thoughts import CLOSE
 from afcurl.reports.charts import LineChart, Phase, Series, smoothed
 from afcurl.reports.page import TEMPLATES
 from afcurl.results.writing import as_markdown
@@ -37,9 +35,9 @@ STYLE = (
 )
 
 
-def read_results(out):
+def read_results(folder):
     """Return the results on the test problems: those of the base by name, and those of each arm by seed."""
-    results = {path.stem: json.loads(path.read_bytes()) for path in sorted(out.glob("results/*-test.json"))}
+    results = {path.stem: json.loads(path.read_bytes()) for path in sorted(folder.glob("*-test.json"))}
     arms = {arm: [own for name, own in results.items() if name.startswith(f"{arm}-")] for arm in PAPERS_ARMS}
     arms[UNCHANGED] = [results["unchanged-test"]] if "unchanged-test" in results else []
     return results, {arm: runs for arm, runs in arms.items() if runs}
@@ -51,11 +49,9 @@ def row(name, runs, published=None, accuracy="accuracy"):
 
     # The seeds meet the same problems, so the interval counts each problem once.
     low, high = wilson_interval(mean(accuracy), runs[0]["scores"]["problems"])
-    replies = [reply for run in runs for reply in run["replies"]]
-    after_thought = fmean(CLOSE in reply["completion"] and reply["extracted"] is not None for reply in replies)
     by_seed = ", ".join(f"{100 * run['scores'][accuracy]:.1f}" for run in runs) if len(runs) > 1 else ""
     is_forced = accuracy != "accuracy"
-    marked = ["", ""] if is_forced else [f"{100 * mean('boxed_rate'):.0f}", f"{100 * after_thought:.0f}"]
+    marked = ["", ""] if is_forced else [f"{100 * mean('boxed_rate'):.0f}", f"{100 * mean('after_thought'):.0f}"]
     lengths = [f"{mean('mean_tokens'):.0f}", f"{mean('mean_think_chars'):.0f}"]
     papers = "{:.0%}, {:.0%}, {:.0f}".format(*TABLE_2[published][0]).replace("%", "") if published else ""
     return [
@@ -100,11 +96,8 @@ def differences(arms):
 
 
 def curve(runs, key):
-    by_step = defaultdict(list)
-    for run in runs:
-        for step in run["steps"]:
-            by_step[step["step"]].append(step[key])
-    return smoothed([(step, fmean(values)) for step, values in by_step.items()], WINDOW)
+    by_step = zip(*(run["curves"][key] for run in runs), strict=True)
+    return smoothed([(step, fmean(values)) for step, values in enumerate(by_step, 1)], WINDOW)
 
 
 def picture(arms):
@@ -129,14 +122,13 @@ def picture(arms):
     return '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 246">\n' + "\n".join(parts) + "\n</svg>\n"
 
 
-def write_report(out):
-    results, arms = read_results(out)
-    text = "\n".join([as_markdown(table(results, arms)), *differences(arms)]) + "\n"
-    (out / "table.md").write_text(text, encoding="utf-8")
+def report(figures, drawing):
+    """Draw the picture, and return the table."""
+    results, arms = read_results(figures)
     if arms.keys() & COLOURS.keys():
-        (out / "finishing.svg").write_text(picture(arms), encoding="utf-8")
-    print(text)
+        drawing.write_text(picture(arms), encoding="utf-8")
+    return "\n".join([as_markdown(table(results, arms)), *differences(arms)]) + "\n"
 
 
 if __name__ == "__main__":
-    write_report(Path(sys.argv[1]))
+    print(report(Path(sys.argv[1]), Path(sys.argv[2])))

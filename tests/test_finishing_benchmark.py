@@ -22,12 +22,12 @@ def test_the_schedule_keeps_the_papers_completions_and_proportions(finishing):
 
 
 def test_a_quarter_of_the_replies_finish_within_the_limit(finishing):
-    replies = [{"tokens": 8 * n, "finished": n < 90} for n in range(1, 101)]
-    assert finishing.choose_limit(replies) == 200
+    finished_lengths = [8 * n for n in range(1, 90)]
+    assert finishing.choose_limit(finished_lengths, replies=100) == 200
 
 
 def test_the_report_names_only_the_differences_that_exceed_the_seeds_spread(finishing):
-    Path("results").mkdir()
+    Path("figures").mkdir()
     for arm, accuracies in {
         "plain": (0.20, 0.22, 0.24),
         "answer-only": (0.21, 0.23, 0.25),
@@ -40,16 +40,15 @@ def test_the_report_names_only_the_differences_that_exceed_the_seeds_spread(fini
                 "boxed_rate": 0.9,
                 "mean_tokens": 150,
                 "mean_think_chars": 9,
+                "after_thought": 0.5,
             }
             result = {
                 "scores": scores,
-                "replies": [{"completion": "Hm.</think>4", "extracted": "4"}, {"completion": "4", "extracted": "4"}],
                 "settings": finishing.in_batches(600),
-                "steps": [{"step": step, "accuracy": accuracy, "boxed_rate": step / 75} for step in range(1, 76)],
+                "curves": {"accuracy": [accuracy] * 75, "boxed_rate": [step / 75 for step in range(75)]},
             }
-            Path(f"results/{arm}-0.0002-{seed}-test.json").write_text(json.dumps(result))
-    finishing.write_report(Path())
-    text = Path("table.md").read_text(encoding="utf-8")
+            Path(f"figures/{arm}-0.0002-{seed}-test.json").write_text(json.dumps(result))
+    text = finishing.report(Path("figures"), Path("finishing.svg"))
     assert "| full | 42.0 (37.8 to 46.4) | 40.0, 42.0, 44.0 | 90 | 50 | 150 | 9 | 75, 80, 825 |" in text
     assert "In accuracy, beyond the seeds' spread: plain < full; answer-only < full." in text
     assert "In marked, beyond the seeds' spread: none." in text
