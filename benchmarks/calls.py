@@ -22,7 +22,7 @@ from time import perf_counter, process_time
 import httpx2
 import jsonschema
 import openai
-from serving import in_ollama, served
+from serving import SERVERS
 from snips import write_rows
 
 import afcurl
@@ -32,7 +32,6 @@ NONE = {"name": "none", "arguments": {}}
 FAILED = "failed"
 MOST_TOKENS = 128
 NONE_TAUGHT, NONE_ASKED = 30, 50
-SERVERS = {"llama-server": served, "Ollama": in_ollama}
 SHOWN = ("problems", "accuracy", "accuracy_low", "accuracy_high")
 
 

@@ -29,6 +29,9 @@ def in_ollama(file):
         yield f"http://127.0.0.1:{port}/v1"
 
 
+SERVERS = {"llama-server": served, "Ollama": in_ollama}
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -12,7 +12,7 @@ from pathlib import Path
 from time import perf_counter
 
 from decisions import measure_file
-from serving import in_ollama, served
+from serving import SERVERS
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
@@ -21,7 +21,6 @@ from afcurl.runs.folder import RunFolder
 from afcurl.tasks.classical import encoder
 
 ROWS = 100
-SERVERS = {"llama-server": served, "Ollama": in_ollama}
 
 
 def measure_classical(run):

@@ -16,6 +16,7 @@ from afcurl.progress import Progress
 from afcurl.results.tables import Table
 from afcurl.results.writing import as_markdown
 from afcurl.rollout.local import LocalSampler
+from afcurl.runs.choosing import chosen
 from afcurl.runs.folder import RunFolder
 
 
@@ -185,7 +186,7 @@ def test_the_best_checkpoint_is_kept_and_eval_can_choose_it(train, monkeypatch):
     monkeypatch.setattr(LocalSampler, "sample", counting)
     train(steps=6, save_every=0)
     assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["step-0", "step-2", "step-6"]
-    assert RunFolder(Path("run")).chosen("best") == (Path("run/checkpoints/step-2"), 2)
+    assert chosen(RunFolder(Path("run")), "best") == (Path("run/checkpoints/step-2"), 2)
     steps = [afcurl.evaluate("run", "test.csv", checkpoint=which)[0]["step"] for which in ("best", "last", 0)]
     assert steps == [2, 6, 0]
     with pytest.raises(AfcurlError, match="The steps kept are: 0, 2, 6"):

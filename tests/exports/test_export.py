@@ -17,7 +17,6 @@ from shipping import in_peft, run_of
 import afcurl
 from afcurl.core.errors import AfcurlError
 from afcurl.rollout.opening import open_chat
-from afcurl.runs.folder import RunFolder
 
 IDS = torch.tensor([[5, 9, 40, 77, 200]])
 
@@ -69,7 +68,7 @@ def test_the_sum_is_rounded_once_and_never_so_that_training_is_lost(caplog):
 def test_the_adapter_comes_from_the_checkpoint_asked_for_with_that_steps_results(cli, model_folder, monkeypatch):
     folders.pumps()
     folders.train(model_folder, steps=4, keep_checkpoints=0, **{"validation.every": 2, "prompt.system": "``` {marker}"})
-    monkeypatch.setattr(RunFolder, "best_step", lambda self: 2)
+    monkeypatch.setattr("afcurl.runs.choosing.best_step", lambda run: 2)
     afcurl.evaluate("run", str(Path("a.csv").resolve()), limit=5)
     for which, step in (("last", 4), ("best", 2)):
         cli("export", "run", "--format", "adapter", "--out", which, "--checkpoint", which)

@@ -27,6 +27,7 @@ from afcurl.policy.chat import Chat
 from afcurl.policy.reshaping import reshape
 from afcurl.policy.trimming import Ranking, reshaped_tokenizer
 from afcurl.rollout.opening import open_chat, open_model
+from afcurl.runs.choosing import adapter_at
 from afcurl.runs.folder import RunFolder
 
 WORDS = {"card_lost": "apples", "top up": "Pump", "é": "heat"}
@@ -41,7 +42,7 @@ SHAPES = {
 
 def opened(run):
     folder = RunFolder(Path(run))
-    settings, adapter = folder.config().for_model, folder.adapter_at("auto")[0]
+    settings, adapter = folder.config().for_model, adapter_at(folder, "auto")[0]
     return open_model(settings, open_chat(settings, shape_of(adapter)), sequences=1, prompt_tokens=30, adapter=adapter)
 
 
@@ -147,7 +148,7 @@ def test_a_stopped_run_resumes_to_the_same_rows():
 def test_a_later_run_keeps_the_shape_and_adds_a_label(trained):
     new = rows_of((f"cool {n}", "a new one") for n in range(20))
     afcurl.train(init=trained / "run", data=new, steps=60, settings=FAST)
-    old, shape = (shape_of(RunFolder(run).adapter_at("auto")[0]) for run in (trained / "run", Path("run")))
+    old, shape = (shape_of(adapter_at(RunFolder(run), "auto")[0]) for run in (trained / "run", Path("run")))
     assert [*shape.labels.values()] == [*old.labels.values(), "a new one"] and shape.tokens == old.tokens
     assert RunFolder(Path("run")).validations()[0]["labels"]["top up"]["recall"] == 1
     assert [row["prediction"] for row in afcurl.predict("run", ROWS[:3] + new[:1])] == [*WORDS, "a new one"]

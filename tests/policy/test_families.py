@@ -21,6 +21,7 @@ from afcurl.policy import adapter, blocks, text_model
 from afcurl.policy.chat import Chat
 from afcurl.policy.kernels import network
 from afcurl.rollout.opening import open_chat, open_model
+from afcurl.runs.choosing import adapter_at
 from afcurl.runs.folder import RunFolder
 
 FAST = {"gemma3_text", "gemma3", "gemma4_text", "gemma4", "ministral3", "mistral3"}  # as docs/models.md says
@@ -35,7 +36,7 @@ def _no_search_for_a_tokenizer(monkeypatch):
 
 def opened(run="run"):
     config = (folder := RunFolder(Path(run))).config()
-    stored, _ = folder.adapter_at("last")
+    stored, _ = adapter_at(folder, "last")
     return open_model(config.for_model, open_chat(config.for_model), sequences=1, prompt_tokens=20, adapter=stored)
 
 
@@ -70,7 +71,7 @@ def test_a_run_whose_adapter_has_other_layers_than_are_chosen_now_goes_on_with_t
         patch.setattr(text_model, "_MAMBAS", ())
         folders.train(model, **BRIEF | {"steps": 1})
     folders.train(model, **BRIEF)
-    assert any("out_proj" in name for name in adapter.layers_in(RunFolder(Path("run")).adapter_at(2)[0]))
+    assert any("out_proj" in name for name in adapter.layers_in(adapter_at(RunFolder(Path("run")), 2)[0]))
     with pytest.raises(ValueError, match="incompatible with Mamba"):
         peft.AutoPeftModelForCausalLM.from_pretrained("run/adapter")
 

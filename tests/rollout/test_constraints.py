@@ -26,6 +26,7 @@ from afcurl.policy.chat import Chat
 from afcurl.policy.model import Backend
 from afcurl.rollout.constraints import Grammars
 from afcurl.rollout.local import LocalSampler
+from afcurl.runs.choosing import adapter_at, chosen
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.calls.kind import Calls
 from afcurl.tasks.kind import Marks
@@ -182,7 +183,7 @@ def test_a_small_file_teaches_its_dev_rows_last_and_says_so(small_run, cli):
     steps = {
         line["step"] for line in folders.lines("run/rollouts.jsonl") if line.get("made_from", line["prompt"]) in dev
     }
-    assert max(folder.scores()) == after == min(steps) - 1 and folder.chosen("auto")[1] == run.steps > after
+    assert max(folder.scores()) == after == min(steps) - 1 and chosen(folder, "auto")[1] == run.steps > after
     assert f"This is step {after}. The file" in (afcurl.export(run, out="out") / "README.md").read_text()
     (result,) = afcurl.evaluate(run, rows)
     assert result["trained_on"] == len(rows) and result["classical"]["name"] == "TF-IDF with a word tagger"
@@ -196,7 +197,7 @@ def test_accepting_is_fitted_on_a_step_that_never_saw_dev(small_run, monkeypatch
     monkeypatch.setattr("afcurl.api.predict.open_decider", lambda *given: opened.append(given[2]) or real(*given))
     monkeypatch.setattr("afcurl.api.predict.threshold_for", lambda share, answers: 0)
     predicted = afcurl.predict(run, rows, accept=0.5, out="p.csv")
-    assert opened == [folder.adapter_at("best")[0], folder.adapter_at("last")[0]] and opened[0] != opened[1]
+    assert opened == [adapter_at(folder, "best")[0], adapter_at(folder, "last")[0]] and opened[0] != opened[1]
     assert [row["accepted"] for row in predicted] == [row["prediction"] not in (NONE, None) for row in predicted]
     assert '"prediction","confidence","accepted"' in Path("p.csv").read_text()
     assert "accepted" not in afcurl.predict(run, rows[:1], out="p.csv")[0]

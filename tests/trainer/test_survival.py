@@ -21,6 +21,7 @@ from folders import contents, lines, outcome, saved
 import afcurl
 from afcurl.core.errors import AfcurlError
 from afcurl.progress import Progress
+from afcurl.runs.choosing import chosen
 from afcurl.runs.folder import RunFolder
 from afcurl.trainer import saving
 from afcurl.trainer.update import Updater
@@ -178,11 +179,11 @@ def test_a_damaged_adapter_is_never_measured(train, caplog):
     train(steps=4)
     run = RunFolder(Path("run"))
     flip_a_bit(Path("run/checkpoints/step-4/adapter_model.safetensors"))
-    assert run.chosen("last") == (Path("run/adapter"), 4)
+    assert chosen(run, "last") == (Path("run/adapter"), 4)
     flip_a_bit(Path("run/adapter/adapter_model.safetensors"))
-    assert run.chosen("last")[1] == saved("run")[-2] and "step 4 is damaged" in caplog.text
+    assert chosen(run, "last")[1] == saved("run")[-2] and "step 4 is damaged" in caplog.text
     with pytest.raises(AfcurlError, match="damaged"):
-        run.chosen(4)
+        chosen(run, 4)
 
 
 @pytest.mark.parametrize("lost", ["checkpoints/*/state.json", "checkpoints"])
@@ -209,7 +210,7 @@ def test_torn_and_deleted_logs_do_not_stop_a_run(train, caplog):
 
 
 def test_checkpoints_are_pruned_but_for_the_best(train, monkeypatch):
-    monkeypatch.setattr(RunFolder, "best_step", lambda *_: 3)
+    monkeypatch.setattr("afcurl.trainer.saving.best_step", lambda *_: 3)
     train(steps=13)
     assert saved("run") == [3, 8, 10, 12, 13]
     train("all", steps=9, keep_checkpoints=0)

@@ -100,6 +100,8 @@ def test_a_run_that_gets_worse_ships_its_best_step(monkeypatch, cli):
     assert [one["step"] for one in measured] == [20, 24] and measured[0]["accuracy"] > 0.7 > measured[1]["accuracy"]
     assert "Using step 20" in cli("export", "run", "--format", "adapter", "--out", "out").stderr
     assert "Step 20 of 24 validated best" in cli("train", "run/config.toml").stdout
+    told = cli("train", "--data", "train.csv", "--init", "run", "--steps", "1", "--out", "next").stderr
+    assert told.count("Using step 20") == 1 and "--checkpoint" not in told
 
 
 def planned(recipe="default", **settings):

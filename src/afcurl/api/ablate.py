@@ -24,6 +24,7 @@ from afcurl.results.records import Records
 from afcurl.results.result import Result
 from afcurl.results.store import check_folder
 from afcurl.results.writing import write_results
+from afcurl.runs.choosing import adapter_at
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.initial import read_initial
 from afcurl.runs.recipes import Recipe, read_recipe
@@ -101,7 +102,7 @@ def ablate(
             judged = with_absolute_paths(arm).model_copy(
                 update={"seed": config.seed, "sampling": config.sampling.in_use(k)}
             )
-            adapter = run.adapter_at("auto" if arm.validation.ship_best else arm.steps)
+            adapter = adapter_at(run, "auto" if arm.validation.ship_best else arm.steps)
             subject = Subject(str(run.path), judged, given.functions, run, *adapter)
             results, _ = measure([subject], datasets, k, folder, progress)
             measured[name].append(results)

@@ -13,6 +13,7 @@ from afcurl.core.types import Problem
 from afcurl.evals.using import open_decider, read_questions
 from afcurl.problems.calls import tools_in
 from afcurl.problems.formats.in_memory import InMemory
+from afcurl.runs.choosing import adapter_at
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.task import Task
 
@@ -81,7 +82,7 @@ def ask(
     task = folder.task()
     problems = (_as_problem(one, config.columns, task) for one in given)
     first = next(problems) if is_one else None
-    decider = open_decider(folder, config, folder.adapter_at(checkpoint)[0], None)
+    decider = open_decider(folder, config, adapter_at(folder, checkpoint)[0], None)
     return _reply(decider, first, on_text) if first else (_reply(decider, one, on_text) for one in problems)
 
 

@@ -20,6 +20,7 @@ from afcurl.problems.formats.json_records import as_written
 from afcurl.progress import Progress
 from afcurl.results.identity import adapter_digest
 from afcurl.results.shipping import adapter_to_ship
+from afcurl.runs.choosing import adapter_at, has_learned_dev
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.task import Task, judge_for
 
@@ -69,7 +70,7 @@ def predict(
     threshold = inf
     if accept is not None:
         # A step that was taught the dev rows would be sure of them all.
-        unspoiled = folder.adapter_at("best")[0] if folder.has_learned_dev_by(step) else adapter
+        unspoiled = adapter_at(folder, "best")[0] if has_learned_dev(folder, step) else adapter
         threshold = threshold_for(accept, _graded(asking.answers("Measuring dev", unspoiled, dev), dev, config, task))
     answers = dict(zip(questions, asking.answers("Predicting", adapter, [*questions.values()]), strict=True))
     # A label that the file holds as a number goes back as that number.

@@ -11,6 +11,7 @@ from afcurl.core.weights import settings_digest, weights_digest
 from afcurl.grading.rewards import RewardFunction
 from afcurl.results.identity import Identity, adapter_digest, grading_digest, problems_digest, settings_that_matter
 from afcurl.rollout.endpoint import Endpoint, is_address
+from afcurl.runs.choosing import adapter_at
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.dataset import Dataset
 
@@ -64,6 +65,6 @@ def subject_named(
         return Subject(name, override(config, {"model": name}), functions)
     own = run.config()
     config = config.model_copy(update={"model": base or own.model, "lora": own.lora})
-    adapter, step = run.adapter_at(checkpoint)
+    adapter, step = adapter_at(run, checkpoint)
     run.check_base(config)
     return Subject(name, config, functions, run, adapter, step)

@@ -23,6 +23,7 @@ from afcurl.rollout.local import LocalSampler
 from afcurl.rollout.opening import open_chat, open_model
 from afcurl.rollout.remote import RemoteSampler
 from afcurl.rollout.sampler import Sampler, graded
+from afcurl.runs.choosing import has_learned_dev
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.kind import Kind
 from afcurl.tasks.task import judge_for
@@ -72,7 +73,7 @@ def check_gguf(file: Path, run: RunFolder, config: Config, adapter: Mapping[str,
     weights = kind.weights([problem.answer for problem in dev])
     of_file, of_run = ([float(answer.is_right) for answer in side] for side in (theirs, own))
     change = paired_difference(of_file, of_run, 1, weights)
-    if run.has_learned_dev_by(step):
+    if has_learned_dev(run, step):
         report += f" Its accuracy differs by {100 * change.value:+.1f} points. These rows were taught too, so measure"
         report += " the accuracy itself on a test set."
     else:

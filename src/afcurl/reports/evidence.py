@@ -16,6 +16,7 @@ from afcurl.results.store import Store
 from afcurl.results.survey import Survey, survey_of
 from afcurl.results.tables import of_stages
 from afcurl.results.validation import Validation, ends_of_stages, validations_of
+from afcurl.runs.choosing import shipped_step
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import without_folders
 
@@ -63,7 +64,7 @@ def _short_name(name: str, others: Sequence[str]) -> str:
 def _read(name: str) -> Run:
     folder = RunFolder.named(name)
     tests, dev = on_tests(folder), on_dev(folder)
-    first = leading(tests, dev, folder.shipped_step())
+    first = leading(tests, dev, shipped_step(folder))
     ordered = [*first, *(result for result in reversed(tests) if result not in first)]
     return Run(
         name=name,

@@ -13,6 +13,7 @@ from afcurl.results.survey import Survey, survey_of
 from afcurl.results.tables import of_stages
 from afcurl.results.validation import ends_of_stages, validations_of
 from afcurl.results.verdict import Verdict
+from afcurl.runs.choosing import best_step, has_learned_dev
 from afcurl.runs.folder import RunFolder
 
 _EXAMPLES = 3
@@ -33,16 +34,16 @@ def summary_of(path: Path) -> Summary:
     run = RunFolder(path)
     if not (dev := on_dev(run)):
         return Summary(verdicts_of(run), survey_of(run))
-    validations, best = validations_of(run), run.best_step()
+    validations, best = validations_of(run), best_step(run)
     ends = ends_of_stages(validations)
     return Summary(
         verdicts=verdicts_of(run),
         survey=survey_of(run),
         result=dev.result,
         examples=_examples(dev),
-        better_step=None if run.has_learned_dev or best in (0, dev.result.step) else best,
+        better_step=None if has_learned_dev(run) or best in (0, dev.result.step) else best,
         stages=of_stages(validations[0], ends, run.is_surveyed) if ends else None,
-        has_learned_dev=run.has_learned_dev,
+        has_learned_dev=has_learned_dev(run),
     )
 
 

@@ -11,6 +11,7 @@ from afcurl.results.result import Result
 from afcurl.results.stopping import unfinished_at
 from afcurl.results.unlimited import in_words
 from afcurl.results.verdict import Alternative, Outcome, Verdict
+from afcurl.runs.choosing import has_learned_dev, shipped_step
 from afcurl.runs.folder import RunFolder
 
 _GUESSING = "one answer to everything"
@@ -37,8 +38,8 @@ def circumstances_of(run: RunFolder) -> Circumstances:
         parent=without_folder(config.init),
         budget=config.budget.tokens,
         unfinished="" if step is None else f"step {step:,} of {config.steps:,}",
-        shipped_step=run.shipped_step(),
-        has_learned_dev=run.has_learned_dev,
+        shipped_step=shipped_step(run),
+        has_learned_dev=has_learned_dev(run),
     )
 
 

@@ -7,6 +7,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.results.comparison import compare
 from afcurl.results.stopping import unfinished_at
 from afcurl.results.validation import validations_of
+from afcurl.runs.choosing import adapter_at
 from afcurl.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -14,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def adapter_to_ship(run: RunFolder, checkpoint: str | int) -> tuple[dict[str, bytes], int]:
     """Return the adapter and its step. One that validates clearly below its control must be asked for by name."""
-    adapter, step = run.adapter_at(checkpoint)
+    adapter, step = adapter_at(run, checkpoint)
     if (last := unfinished_at(run)) is not None:
         steps = run.config().steps
         log.warning("%s is unfinished, at step %d of %d. Its `train` command resumes it.", run.path, last, steps)

@@ -8,6 +8,7 @@ from afcurl.results.judging import circumstances_of, judged
 from afcurl.results.result import Measurement, Result
 from afcurl.results.validation import validations_of
 from afcurl.results.verdict import Verdict
+from afcurl.runs.choosing import has_learned_dev, shipped_step
 from afcurl.runs.folder import RunFolder
 
 _ENOUGH_FOR_A_TIE = 100  # problems
@@ -24,9 +25,9 @@ def on_dev(run: RunFolder, step: int | None = None) -> Measurement | None:
     if len(validations) < 2 or 0 not in validations:
         return None
     if step is None:
-        shipped = run.shipped_step()
+        shipped = shipped_step(run)
         step = shipped if shipped is not None and shipped in validations else max(validations)
-    elif run.has_learned_dev:
+    elif has_learned_dev(run):
         step = min(step, max(validations))
     if step not in validations:
         return None
@@ -57,5 +58,5 @@ def _urgency(result: Result) -> int:
 
 
 def verdicts_of(run: RunFolder) -> list[Verdict]:
-    results = leading(on_tests(run), on_dev(run), run.shipped_step())
+    results = leading(on_tests(run), on_dev(run), shipped_step(run))
     return [result.verdict for result in results if result.verdict]

@@ -263,75 +263,11 @@ class RunFolder:
         self.checkpoints.save(checkpoint)
         self._publish(checkpoint)
 
-    def prune(self, every: int, keep: int, also: int | None = None) -> None:
+    def prune(self, every: int, keep: int, also: Sequence[int | None]) -> None:
         """The last but one stays in case the last is damaged. Those saved on the timer push out no scheduled one."""
         steps = self.checkpoints.steps()
         scheduled = [step for step in steps if step == 0 or (every and step % every == 0)]
-        self.checkpoints.prune(
-            [*steps[-2:], *scheduled[-keep:], self.best_step(), also, *self._header().get("kept_steps", ())]
-        )
-
-    def best_step(self, among: Sequence[int] | None = None) -> int | None:
-        """Return the kept step, or the step of `among`, with the highest main score. Of equals, it is the last."""
-        steps = self.checkpoints.steps() if among is None else among
-        values = {step: score.value for step, score in self.scores().items()}
-        if 0 in values and self.is_surveyed:  # A step must beat the control, whose format is forgiven.
-            first = self.validations()[0]
-            values[0] = max(first["lenient_accuracy"], first["forced_accuracy"])
-        ranked = [(value, step) for step, value in values.items() if step in steps]
-        return max(ranked)[1] if ranked else None
-
-    def better_step(self) -> int | None:
-        """An earlier step that is shipped in place of the last, if there is one."""
-        best = self.best_step() if self.config().validation.ship_best and not self.has_learned_dev else None
-        return best if best in self.checkpoints.steps()[:-1] else None
-
-    def shipped_step(self) -> int | None:
-        better = self.better_step()
-        return max(self.checkpoints.steps(), default=None) if better is None else better
-
-    @property
-    def has_learned_dev(self) -> bool:
-        """Its last steps were taught the dev rows too, so no validation can choose among them."""
-        return self.has_learned_dev_by(max(self.checkpoints.steps(), default=0))
-
-    def has_learned_dev_by(self, step: int) -> bool:
-        return 0 < self.config().teach.dev_after < step and bool(self.scores())
-
-    def chosen(self, which: str | int) -> tuple[Path, int]:
-        """The adapter and the step of "auto", "last", "best" or a step."""
-        if (which := str(which).strip().lower()) == "auto":
-            if (step := self.better_step()) is None:
-                return self.chosen("last")
-            log.info("Using step %d of %s, which validated best. --checkpoint last takes the last.", step, self.path)
-            if not step:
-                log.warning("Step 0 is the model before training, as no later step did as well.")
-            return self.chosen(step)
-        if which not in ("last", "best") and not which.isdecimal():
-            raise AfcurlError(f"--checkpoint takes auto, last, best or a step's number, but was given '{which}'.")
-        steps = self.checkpoints.steps()
-        if not steps and not self.adapter.is_dir():
-            raise AfcurlError(f"The run {self.path} has no adapter yet. Resume it with the command that started it.")
-        last = steps[-1] if steps else sum(1 for _ in self.records("metrics"))
-        step = last if which == "last" else self.best_step() if which == "best" else int(which)
-        if step is None:
-            raise AfcurlError(f"The run {self.path} was not validated, so it has no best checkpoint. Use the last.")
-        if step != last and step not in steps:
-            kept = ", ".join(map(str, steps)) or "none"
-            raise AfcurlError(f"The run {self.path} has no checkpoint of step {step}. The steps kept are: {kept}.")
-        for number in [step, *(reversed(steps[:-1]) if which == "last" else ())]:
-            # The checkpoint first, as `adapter/` changes while a run trains.
-            for folder in (self.checkpoints.folder(number), *([self.adapter] if number == last else ())):
-                if self.checkpoints.read(number, ADAPTER_FILES, folder):
-                    if number != step:
-                        log.warning("The adapter of step %d is damaged. Using that of step %d.", step, number)
-                    return folder, number
-        raise AfcurlError(f"The adapter of step {step} in {self.path} is damaged. Choose another --checkpoint.")
-
-    def adapter_at(self, which: str | int) -> tuple[dict[str, bytes], int]:
-        """The files and the step of `chosen`. Read at once, as a run that is still training prunes its checkpoints."""
-        folder, step = self.chosen(which)
-        return {name: (folder / name).read_bytes() for name in ADAPTER_FILES}, step
+        self.checkpoints.prune([*steps[-2:], *scheduled[-keep:], *also, *self._header().get("kept_steps", ())])
 
     def _copy(self, name: str, rows: InMemory) -> str:
         self._copies.mkdir(exist_ok=True)

@@ -15,6 +15,7 @@ from afcurl.core.types import ADAPTER_CONFIG, ADAPTER_FILES, CHAT_TEMPLATE, Prob
 from afcurl.core.weights import model_file
 from afcurl.problems.formats.rows import fold_name
 from afcurl.problems.reader import Reader
+from afcurl.runs.choosing import adapter_at, announce_choice, automatic_choice
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.task import Task
 
@@ -47,7 +48,8 @@ class Parent(NamedTuple):
 def read_initial(name: str) -> Initial:
     if (run := RunFolder(Path(name))).exists:
         settings = flatten(run.config().model_dump())
-        return Initial(run.adapter_at("auto")[0], {key: x for key, x in settings.items() if key.startswith(_INHERITED)})
+        files, _ = adapter_at(run, automatic_choice(run))
+        return Initial(files, {key: value for key, value in settings.items() if key.startswith(_INHERITED)})
     if not all(paths := [model_file(name, file) for file in ADAPTER_FILES]):
         raise AfcurlError(f"--init {name} is neither a run nor an adapter with {' and '.join(ADAPTER_FILES)}.")
     files = {path.name: path.read_bytes() for path in paths if path}
@@ -83,6 +85,7 @@ def with_initial(config: Config, fixed: Collection[str]) -> tuple[Config, set[st
             raise AfcurlError(f"{key} is {old} in {config.init}, so it cannot be {new}. Leave it unset.")
     if not (run := RunFolder(Path(config.init))).exists:
         return with_defaults(config, inherited, fixed), {*fixed, *inherited}, None
+    announce_choice(run)
     earlier, task = flatten(run.config().model_dump()), run.task()
     names_columns = any(key in fixed for key in ("columns.target", "columns.prompt", "columns.answer"))
     target = config.columns.target if names_columns else earlier["columns.target"]

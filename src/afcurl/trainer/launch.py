@@ -19,6 +19,7 @@ from afcurl.results.rescoring import score_again
 from afcurl.results.standing import verdicts_of
 from afcurl.results.stopping import has_stalled
 from afcurl.results.verdict import Verdict
+from afcurl.runs.choosing import better_step
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import BINDING_PATHS, binding_settings, differences, with_absolute_paths
 from afcurl.tasks.kind import MainScore
@@ -80,7 +81,7 @@ def train_with(
             outcome = _train(setup, rewards, run if group.leads else None, group, progress, callbacks)
     except OSError as error:
         raise AfcurlError(_unwritable(run, error)) from error
-    better, *rest = group.from_leader([run.better_step() if group.leads else None, *outcome])
+    better, *rest = group.from_leader([better_step(run) if group.leads else None, *outcome])
     return TrainResult(run.path, run.adapter if better is None else run.checkpoints.folder(better), *rest)
 
 

@@ -11,6 +11,7 @@ from afcurl.core.signals import Signals
 from afcurl.results.validation import Validation
 from afcurl.rollout.model import LoadedModel
 from afcurl.runs.checkpoints import Checkpoint
+from afcurl.runs.choosing import best_step
 from afcurl.runs.folder import RunFolder
 from afcurl.trainer.update import Updater
 
@@ -86,7 +87,7 @@ class _FolderSaver(Saver):
 
     def add_validation(self, validation: Validation) -> None:
         self._run.logs.append("validation", [validation.record()])
-        if self._run.best_step([*self._run.checkpoints.steps(), self.step]) == self.step:
+        if best_step(self._run, [*self._run.checkpoints.steps(), self.step]) == self.step:
             self.save()
 
     def save(self) -> None:
@@ -94,4 +95,5 @@ class _FolderSaver(Saver):
             self._run.keep_plan(self._model.plan)
             self._run.save(Checkpoint(self.step, self._state, self._updater.files()))
             self._saved_at = monotonic()
-        self._run.prune(self._config.save_every, self._config.keep_checkpoints, self._end_of_teaching)
+        needed = [best_step(self._run), self._end_of_teaching]
+        self._run.prune(self._config.save_every, self._config.keep_checkpoints, also=needed)

@@ -54,6 +54,7 @@ class _Data(NamedTuple):
     sets: Sequence[Dataset]
     given: Given
     parent: Parent | None
+    splits: Splits | None = None  # if a budget was picked on them
 
 
 def new_setup(recipe: Recipe, given: Given, workplace: Workplace | None = None) -> Setup:
@@ -73,10 +74,15 @@ def new_setup(recipe: Recipe, given: Given, workplace: Workplace | None = None) 
     config = with_defaults(config, prompt_defaults(kind, sets[0].problems, config.for_judge, fixed), fixed)
     if parent and config.replay and not _can_replay(config, sets[0].task, parent):
         config = override(config, {"replay": False})
+    data = _Data(sets, given, parent)
+    if workplace and _needs_budget(config, data, fixed):
+        splits = _split(config, data)
+        data = data._replace(splits=splits)
+        config = override(config, {"budget.tokens": picked_budget(config, kind, splits, fixed, workplace)})
     if config.budget.tokens:
         config = with_budget(config, sets[0].problems, fixed)
         fixed = {*fixed, "sampling.max_new_tokens"}
-    setup = _planned(config, _Data(sets, given, parent), fixed, workplace)
+    setup = _planned(config, data, fixed, workplace)
     judge_for(kind, setup.config.for_judge)  # A mistake in the user's code shows before the seconds that torch takes.
     from afcurl.trainer.shaping import for_depth, new_shape, with_shape
     from afcurl.trainer.token_limits import with_token_limits
@@ -101,7 +107,7 @@ def stored_setup(recipe: Recipe, given: Given, workplace: Workplace) -> Setup:
     train, dev = ([*map(Problem.from_record, stored[name])] for name in ("init/training", "init/dev"))
     data = _Data(sets, given, Parent(task, train, dev))
     splits = _with_lessons(config, task, _split(config, data), workplace)
-    return Setup(config, *data, splits, stored["decay_steps"])
+    return Setup(config, sets, given, data.parent, splits, stored["decay_steps"])
 
 
 def _stored(run: RunFolder) -> dict[str, Any]:
@@ -154,22 +160,34 @@ def _can_replay(config: Config, task: Task, parent: Parent) -> bool:
     return False
 
 
+def _rows(config: Config, data: _Data) -> int:
+    replayed = len(data.parent.train) if data.parent and config.replay else 0
+    return replayed + sum(len(dataset.problems) for dataset in data.sets)
+
+
+def _has_working(config: Config, data: _Data) -> bool:
+    """The kinds whose golds are taught have a prompt of their own, and nothing to shorten."""
+    return not (config.reward.is_users or data.sets[0].task.kind.teaching(_rows(config, data)))
+
+
+def _needs_budget(config: Config, data: _Data, fixed: Collection[str]) -> bool:
+    """Tell whether the data has answers alone, so that the model must write solutions within some budget."""
+    # A grader of the user's may pay for more than a right answer, which self-written solutions would not show.
+    if config.budget.tokens or config.teach.thoughts or config.grader.function:
+        return False
+    if not config.teach.enabled or not _has_working(config, data):
+        return False
+    staged, _ = with_stages(config, data.sets, fixed, _rows(config, data))
+    _refuse_untaught_cut(staged)  # Picking a budget loads the model, so a refusal comes first.
+    return not staged.teach.enabled
+
+
 def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Workplace | None) -> Setup:
-    rows = sum(len(dataset.problems) for dataset in data.sets)
-    rows += len(data.parent.train) if data.parent and config.replay else 0
+    rows = _rows(config, data)
     staged, decay_steps = with_stages(config, data.sets, fixed, rows)
     _refuse_untaught_cut(staged)
-    task, splits = data.sets[0].task, _split(staged, data)
-    # The kinds whose golds are taught have a prompt of their own, and nothing to shorten.
-    has_working = not (config.reward.is_users or task.kind.teaching(rows))
-    has_answers_alone = has_working and config.teach.enabled and not staged.teach.enabled
-    # A grader of the user's may pay for more than a right answer, which self-written solutions would not show.
-    may_pick = not (config.budget.tokens or config.teach.thoughts or config.grader.function)
-    if workplace and has_answers_alone and may_pick:
-        budget = picked_budget(config, task.kind, splits, fixed, workplace)
-        config = with_budget(override(config, {"budget.tokens": budget}), splits.train, fixed)
-        staged, decay_steps = with_stages(config, data.sets, fixed, rows)
-    if config.budget.tokens and has_working:
+    task, splits = data.sets[0].task, data.splits or _split(staged, data)
+    if config.budget.tokens and _has_working(config, data):
         if workplace is None:
             raise AfcurlError("Only `train` takes a budget. Give --max-new-tokens instead.")
         staged = surveyed(staged, task.kind, splits, fixed, workplace)
@@ -187,7 +205,7 @@ def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Wor
         _refuse_untaught_cut(staged)
     if staged.teach.shows_solutions:
         staged, decay_steps = for_solutions(staged, len(splits.lessons), fixed)
-    return Setup(staged, *data, splits, decay_steps)
+    return Setup(staged, data.sets, data.given, data.parent, splits, decay_steps)
 
 
 def _refuse_untaught_cut(config: Config) -> None:

@@ -24,7 +24,7 @@ def with_token_limits(config: Config, splits: Splits, shape: Shape, fixed: Colle
         speller = open_chat(config.for_model) if shape.labels else chat  # The control has to spell each label out.
         longest, limit = _longest_reply(speller, config, splits), config.sampling.max_new_tokens
         most = _MOST_WORKING if config.teach.shows_solutions and not config.teach.thoughts else _MOST_TOKENS
-        if "sampling.max_new_tokens" not in fixed and not config.budget.tokens:
+        if "sampling.max_new_tokens" not in fixed:
             # A new answer may be a little longer than any that training has.
             limits["sampling.max_new_tokens"] = max(limit, min(longest * 5 // 4 + 8, most))
         elif config.teach.shows_golds and longest > limit:
