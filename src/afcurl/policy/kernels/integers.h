@@ -118,6 +118,7 @@ void multiply_strip(float* tile, Rounded x, Index row, const Panels& matrix, Ind
         std::memcpy(&left, weights + pair * PANEL, sizeof left);
         std::memcpy(&right, weights + pair * PANEL + LANES, sizeof right);
         __builtin_prefetch(ahead, 0, 2);
+        if constexpr (sizeof left == 64) __builtin_prefetch(ahead + pace / 2, 0, 2);  // A pair fills two cache lines.
         UNROLLED for (int i = 0; i < ROWS; i++) {
             Words word = words[i * x.stride + pair] + Words{};
             sums[i][0].add(word, left);
