@@ -90,10 +90,9 @@ def ablate(
     try:
         check_folder(folder)
         initial = read_initial(config.init).files if config.init else {}
-        start = Subject(
-            config.init or config.model, with_absolute_paths(config).in_use(k), given.functions, None, initial
-        )
-        base, _ = measure([start], datasets, k, folder, progress)
+        in_use = with_absolute_paths(config).in_use(k)
+        start = Subject(config.init or config.model, in_use, datasets, given.functions, None, initial)
+        base, _ = measure([start], k, folder, progress)
         measured: dict[str, list[list[Result]]] = {name: [] for name in configs}  # by seed, then by data set
         for number, (name, arm, run) in enumerate(plans, 1):
             log.info("Run %d of %d: %s, seed %d.", number, len(plans), name, arm.seed)
@@ -103,8 +102,8 @@ def ablate(
                 update={"seed": config.seed, "sampling": config.sampling.in_use(k)}
             )
             adapter = adapter_at(run, "auto" if arm.validation.ship_best else arm.steps)
-            subject = Subject(str(run.path), judged, given.functions, run, *adapter)
-            results, _ = measure([subject], datasets, k, folder, progress)
+            subject = Subject(str(run.path), judged, datasets, given.functions, run, *adapter)
+            results, _ = measure([subject], k, folder, progress)
             measured[name].append(results)
         by_arm = [ArmResult("base", [result], []) for result in base]
         by_arm += [ArmResult(name, runs, numbers) for name, own in measured.items() for runs in zip(*own, strict=True)]

@@ -47,7 +47,8 @@ def evaluate(
     """One result for each model and data set, in order.
 
     A model is a hub id, a model's or a run's folder, or the address of an OpenAI-compatible server.
-    The prompt and the sampling are those of `recipe`, or else of the first run named, or else of `default`.
+    Each run is asked as it was trained to be, and any other model as the first run is, or else as in `default`.
+    All are graded as the first run is. A `recipe` decides all of that instead.
     A run is measured at `checkpoint` ("last", "best", a step, or "auto" for the one that it ships).
     With `base` it is compared with its base.
     A run that was trained with Python functions as its `reward` needs them again.
@@ -69,20 +70,25 @@ def evaluate(
         first = next(iter(runs.values()), None)
         given = Given(reward=reward)
         typed = with_options(settings, max_new_tokens=max_new_tokens) | given.settings
-        shared, datasets = _settings_and_data(first, recipe, typed, sources, k)
-        datasets = limited(datasets, k, limit)
-        moved = shared.model if "model" in flatten(settings or {}) else None
+
+        def asked_as(run: RunFolder | None) -> Subject:
+            if run and first and recipe is None:
+                config, datasets = _as_run(run, first, typed, sources, k)
+            else:
+                config, datasets = _as_recipe(recipe or "default", typed, sources, k)
+            return Subject("", config, limited(datasets, k, limit), given.functions)
+
+        usual = asked_as(first)
+        later = {name: asked_as(run) for name, run in runs.items() if run is not first and recipe is None}
+        moved = usual.config.model if "model" in flatten(settings or {}) else None
         if moved and not runs:
             raise AfcurlError("The setting model says where a run's base is now. Name any other model as an argument.")
-        subjects = [
-            subject_named(name, runs.get(name), Subject("", shared, given.functions), checkpoint, moved)
-            for name in names
-        ]
+        subjects = [subject_named(name, runs.get(name), later.get(name, usual), checkpoint, moved) for name in names]
         folder = Path(out) if out is not None else first.evaluations if first else Path("afcurl-eval")
         try:
             for own in (folder, *(run.evaluations for run in runs.values())):
                 check_folder(own)
-            results, stores = measure(subjects, datasets, k, folder, progress_of(progress), base, group)
+            results, stores = measure(subjects, k, folder, progress_of(progress), base, group)
             records, everyone = Records(results, folder), with_bases(results)
             words = [tables.accuracies_of(results), *(result.brief() for result in results if result.verdict)]
             words += [" ".join(result.pairing.lines) for result in results if result.pairing]
@@ -98,22 +104,22 @@ def evaluate(
         return records
 
 
-def _settings_and_data(
-    run: RunFolder | None,
-    recipe: str | PathLike[str] | None,
-    typed: Mapping[str, Any],
-    sources: Sequence[Source],
-    k: int,
+def _as_run(
+    run: RunFolder, first: RunFolder, typed: Mapping[str, Any], sources: Sequence[Source], k: int
 ) -> tuple[Config, list[Dataset]]:
     """A run's own task reads the data, unless a setting says what the answers are instead."""
-    if run and recipe is None:
-        config, task = override_for_use(run.config_for_use(), typed, k), run.task()
-        is_regraded = (config.grader.kind, config.grader.choices) != (
-            run.config().grader.kind,
-            run.config().grader.choices,
-        )
-        return config, read_datasets(sources, config.for_reading, task.without_kind() if is_regraded else task)
-    told = read_recipe(recipe or "default", typed)
+    own, judge = run.config_for_use(), first.config()
+    # Scores compare only if they have one yardstick.
+    yardstick = {"grader": judge.grader, "reward": judge.reward, "seed": judge.seed}
+    config, task = override_for_use(own.model_copy(update=yardstick), typed, k), run.task()
+    is_regraded = (config.grader.kind, config.grader.choices) != (own.grader.kind, own.grader.choices)
+    return config, read_datasets(sources, config.for_reading, task.without_kind() if is_regraded else task)
+
+
+def _as_recipe(
+    recipe: str | PathLike[str], typed: Mapping[str, Any], sources: Sequence[Source], k: int
+) -> tuple[Config, list[Dataset]]:
+    told = read_recipe(recipe, typed)
     config = override_for_use(told.config, typed, k)
     datasets = read_datasets(sources, config.for_reading, told.task)
     # The model is asked as training would ask it, where all the data sets agree on that.

@@ -137,7 +137,7 @@ def evaluate(
     base: Annotated[bool, typer.Option(help="Also measure each run's base, and compare.")] = True,
     recipe: Annotated[
         str | None,
-        typer.Option(help=f"Take the prompt and sampling from {RECIPE}", show_default="the first run's, or default"),
+        typer.Option(help=f"Take the prompt and sampling from {RECIPE}", show_default="each run's own, or default"),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="For the results.", show_default="RUN/eval, or afcurl-eval")] = None,
     settings: Settings = None,
@@ -145,7 +145,7 @@ def evaluate(
 ) -> None:
     """Measure models and runs, and compare each run with its base.
 
-    All get the prompt and sampling of the first run named. The same command resumes.
+    Each run is asked in its own way, and any other model as the first run is. The same command resumes.
     """
     with working() as progress:
         results = afcurl.evaluate(

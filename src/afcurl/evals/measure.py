@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import cycle
 from pathlib import Path
 
 from afcurl.core.attempts import by_problem
@@ -18,7 +18,7 @@ from afcurl.results.comparison import compare
 from afcurl.results.history import file_with_run, own_identity
 from afcurl.results.identity import departures
 from afcurl.results.judging import circumstances_of, judged
-from afcurl.results.pairing import Pairing, differing_settings, paired
+from afcurl.results.pairing import common_kind, differing_settings, matched, paired
 from afcurl.results.result import Result
 from afcurl.results.scores import summarise
 from afcurl.results.store import Store, claim_folder
@@ -38,7 +38,6 @@ _UNLIMITED_TOKENS, _FEWEST_UNLIMITED = 40_000, 50
 
 def measure(
     subjects: Sequence[Subject],
-    datasets: Sequence[Dataset],
     k: int,
     out: Path,
     progress: Progress,
@@ -52,20 +51,25 @@ def measure(
     if not any(subject.config.grades_with_users_code for subject in subjects):
         runs += [neighbour for run in runs for neighbour in run.neighbours()]
     elsewhere = [run.evaluations for run in runs]
-    names = {subject.store_name(dataset, k) for subject in everyone for dataset in datasets}
+    names = {subject.store_name(dataset, k) for subject, dataset in _with_data(everyone)}
     stores = {name: Store(out, name, elsewhere) for name in names}
-    for subject, dataset in product(subjects, datasets):
+    for subject, dataset in _with_data(subjects):
         attempts = stores[subject.store_name(dataset, k)].attempts
         if subject.endpoint and len(attempts) == k * len(dataset.problems):
             attempts.clear()  # the address may serve another file by now
     if saved := sum(len(store.attempts) for store in stores.values()):
         log.info("Using %d completions that are already saved.", saved)
     rewards = [Rewards(one.config.reward, one.functions) for one in everyone]  # A missing one shows before sampling.
-    _fill(everyone, datasets, k, stores, out, progress, group)
+    _fill(everyone, k, stores, out, progress, group)
     claim_folder(out)
     # Saved completions are scored anew, as what a function reads may have changed while its code has not.
-    pairs = product(zip(everyone, rewards, strict=True), datasets)
-    for name, (functions, dataset) in {s.store_name(d, k): (own, d) for (s, own), d in pairs if own}.items():
+    rewarded = {
+        subject.store_name(dataset, k): (functions, dataset)
+        for subject, functions in zip(everyone, rewards, strict=True)
+        for dataset in subject.datasets
+        if functions
+    }
+    for name, (functions, dataset) in rewarded.items():
         for number, one in stores[name].attempts.items():
             stores[name].attempts[number] = functions.scored(one, dataset.problems[number // k])
         stores[name].save()
@@ -81,7 +85,7 @@ def measure(
         ), store
 
     results = []
-    for subject, dataset in product(subjects, datasets):
+    for subject, dataset in _with_data(subjects):
         result, own = scored(subject, dataset)
         if run := subject.run:
             after, kind, before = by_problem(own.in_order(), k), dataset.task.kind, None
@@ -96,16 +100,29 @@ def measure(
             result = with_freshness(replace(result, classical=classical), run, dataset.problems)
             _file(run, result, own, before)
             result = judged(result, circumstances_of(run))
-        if subject is not subjects[0]:
-            result = replace(result, pairing=_against_first(subjects[0], subject, dataset, k, stores))
         results.append(result)
-    return results, stores
+    return _with_pairings(results, subjects, stores), stores
 
 
-def _against_first(first: Subject, second: Subject, dataset: Dataset, k: int, stores: Mapping[str, Store]) -> Pairing:
-    before, after = (by_problem(stores[subject.store_name(dataset, k)].in_order(), k) for subject in (first, second))
-    settings = differing_settings(first.run, second.run) if first.run and second.run else {}
-    return paired((first.name, second.name), before, after, dataset.task.kind, settings)
+def _with_data(subjects: Sequence[Subject]) -> list[tuple[Subject, Dataset]]:
+    return [(subject, dataset) for subject in subjects for dataset in subject.datasets]
+
+
+def _with_pairings(results: Sequence[Result], subjects: Sequence[Subject], stores: Mapping[str, Store]) -> list[Result]:
+    """Set each later model against the first. Two runs may word a row differently, so rows are matched by place."""
+    first, measured = subjects[0], []
+    for result, (subject, dataset) in zip(results, _with_data(subjects), strict=True):
+        attempts = by_problem(stores[result.completions].in_order(), result.scores.k)
+        measured.append((subject, result, [*zip((one.origin for one in dataset.problems), attempts, strict=True)]))
+    count = len(first.datasets)
+    with_pairings = list(results[:count])
+    for (subject, result, rows), (_, of_first, rows_of_first) in zip(measured[count:], cycle(measured[:count])):
+        before, after = matched(rows_of_first, rows)
+        if before and (kind := common_kind(of_first.scores, result.scores)):
+            settings = differing_settings(first.run, subject.run) if first.run and subject.run else {}
+            result = replace(result, pairing=paired((first.name, subject.name), before, after, kind, settings))
+        with_pairings.append(result)
+    return with_pairings
 
 
 def _beside_unlimited(
@@ -122,9 +139,9 @@ def _beside_unlimited(
     way, base = survey.unlimited.way, subject.base
     count = max(_FEWEST_UNLIMITED, int(_UNLIMITED_TOKENS / survey.unlimited.mean_tokens))
     first = replace(dataset, problems=dataset.problems[:count])
-    roomy = replace(base, name=f"{base.name} with room", config=way.applied_to(base.config))
+    roomy = replace(base, name=f"{base.name} with room", config=way.applied_to(base.config), datasets=[first])
     store = Store(out, roomy.store_name(first, 1), elsewhere)
-    _fill([roomy], [first], 1, {store.name: store}, out, progress, group)
+    _fill([roomy], 1, {store.name: store}, out, progress, group)
     return beside_unlimited(own.in_order(), store.in_order(), way.max_new_tokens)
 
 
@@ -141,7 +158,6 @@ def _file(run: RunFolder, result: Result, own: Store, base: Store | None) -> Non
 
 def _fill(
     subjects: Sequence[Subject],
-    datasets: Sequence[Dataset],
     k: int,
     stores: Mapping[str, Store],
     out: Path,
@@ -149,7 +165,7 @@ def _fill(
     group: Group,
 ) -> None:
     def unfinished(subject: Subject) -> list[tuple[Dataset, Store]]:
-        pairs = ((dataset, stores[subject.store_name(dataset, k)]) for dataset in datasets)
+        pairs = ((dataset, stores[subject.store_name(dataset, k)]) for dataset in subject.datasets)
         return [(dataset, store) for dataset, store in pairs if len(store.attempts) < k * len(dataset.problems)]
 
     # A mistake in the user's code, or in any model's name, shows before the first model is measured.

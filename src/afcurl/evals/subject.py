@@ -1,7 +1,7 @@
 """What is measured, and the name under which its attempts are saved."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 
@@ -18,10 +18,11 @@ from afcurl.tasks.dataset import Dataset
 
 @dataclass(frozen=True)
 class Subject:
-    """A model with the settings to measure it by. A run also has an adapter."""
+    """A model with the settings to measure it by, and the data as those read it. A run also has an adapter."""
 
     name: str
     config: Config
+    datasets: Sequence[Dataset]
     functions: Mapping[str, RewardFunction]  # the rewards that came from Python
     run: RunFolder | None = None
     adapter: Mapping[str, bytes] = field(default_factory=dict)
@@ -30,9 +31,9 @@ class Subject:
 
     @property
     def base(self) -> "Subject":
-        if self.run and (initial := self.run.initial_adapter()):
-            return Subject(self.run.config().init, self.config, self.functions, None, initial)
-        return Subject(self.config.model, self.config, self.functions)
+        initial = self.run.initial_adapter() if self.run else {}
+        name = self.run.config().init if self.run and initial else self.config.model
+        return replace(self, name=name, run=None, adapter=initial, step=None)
 
     @cached_property
     def _model(self) -> tuple[str | None, str]:
@@ -52,19 +53,16 @@ class Subject:
         return f"{f'step-{self.step}' if self.run else 'model'}.{digest[:24]}.jsonl"
 
 
-def subject_named(
-    name: str, run: RunFolder | None, shared: Subject, checkpoint: str | int, base: str | None
-) -> Subject:
-    """It has the `shared` settings, but for a run's own model and adapter. `base` says where that model is now."""
-    config, functions = shared.config, shared.functions
+def subject_named(name: str, run: RunFolder | None, asked: Subject, checkpoint: str | int, base: str | None) -> Subject:
+    """It has the settings and the data of `asked`, but its own model. `base` says where a run's model is now."""
     if is_address(name):
-        endpoint = Endpoint(name, config.runtime)
-        served = override(config, {"model": f"{endpoint.url}#{endpoint.model}"})
-        return Subject(name, served, functions, endpoint=endpoint)
+        endpoint = Endpoint(name, asked.config.runtime)
+        served = override(asked.config, {"model": f"{endpoint.url}#{endpoint.model}"})
+        return replace(asked, name=name, config=served, endpoint=endpoint)
     if run is None:
-        return Subject(name, override(config, {"model": name}), functions)
+        return replace(asked, name=name, config=override(asked.config, {"model": name}))
     own = run.config()
-    config = config.model_copy(update={"model": base or own.model, "lora": own.lora})
+    config = asked.config.model_copy(update={"model": base or own.model, "lora": own.lora})
     adapter, step = adapter_at(run, checkpoint)
     run.check_base(config)
-    return Subject(name, config, functions, run, adapter, step)
+    return replace(asked, name=name, config=config, run=run, adapter=adapter, step=step)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from afcurl.core.attempts import ByProblem, by_problem
 from afcurl.core.types import Table
 from afcurl.reports.evidence import Run
-from afcurl.results.pairing import Pairing, differing_settings, paired, settings_table, shared
-from afcurl.results.result import Measurement, Result
-from afcurl.tasks.kind import Kind
+from afcurl.results.pairing import Pairing, common_kind, differing_settings, paired, settings_table, shared
+from afcurl.results.result import Measurement
 
 
 class Overlap(NamedTuple):
@@ -42,7 +41,7 @@ def _match(first: Run, second: Run) -> Match:
     def overlaps(of_first: Sequence[Measurement], of_second: Sequence[Measurement]) -> Iterator[Overlap]:
         for old, new in product(of_first, of_second):
             before, after = shared(*(by_problem(side.after, side.result.scores.k) for side in (old, new)))
-            if before and (kind := _common_kind(old.result, new.result, "reward.weights" in settings)):
+            if before and (kind := common_kind(old.result.scores, new.result.scores, "reward.weights" in settings)):
                 data = " and ".join(dict.fromkeys([old.result.data, new.result.data]))
                 yield Overlap(data, paired(names, before, after, kind, settings), before, after)
 
@@ -50,13 +49,3 @@ def _match(first: Run, second: Run) -> Match:
     if not found and first.dev and second.dev:
         found = list(overlaps([first.dev], [second.dev]))
     return Match(*names, found, settings_table(names, settings))
-
-
-def _common_kind(first: Result, second: Result, differ_in_weights: bool) -> Kind | None:
-    """Return the kind by whose main score both can be judged. Different kinds, or rewards, share only accuracy."""
-    old, new = first.scores, second.scores
-    old_terms, new_terms = (set(scores.on_rewards.terms if scores.on_rewards else ()) for scores in (old, new))
-    is_same_score = old.score.guess is not None or (old_terms == new_terms and not differ_in_weights)
-    if old.kind.name == new.kind.name and is_same_score:
-        return old.kind
-    return Kind() if old.has_golds else None

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,9 +10,12 @@ from afcurl.core.attempts import Attempt, ByProblem, problem_of
 from afcurl.core.config.loading import flatten
 from afcurl.core.stats import Estimate
 from afcurl.core.types import Table
+from afcurl.results.scores import Scores
 from afcurl.runs.folder import RunFolder
 from afcurl.runs.settings import without_folders
 from afcurl.tasks.kind import Kind, MainScore
+
+Keyed = Sequence[tuple[Hashable, Sequence[Attempt]]]
 
 _OF_THE_MACHINE = ("runtime.", "log.", "save_", "keep_checkpoints")
 
@@ -67,15 +70,29 @@ class Pairing:
 
 def shared(first: ByProblem, second: ByProblem) -> tuple[ByProblem, ByProblem]:
     """Return the attempts of each at the problems that both have, in the same order. A repeated row counts again."""
-    waiting: dict[tuple[str, str], deque[Sequence[Attempt]]] = defaultdict(deque)
-    for attempts in first:
-        waiting[problem_of(attempts)].append(attempts)
+    return matched(*([(problem_of(attempts), attempts) for attempts in side] for side in (first, second)))
+
+
+def matched(first: Keyed, second: Keyed) -> tuple[ByProblem, ByProblem]:
+    """Return the attempts of each under the keys that both have, in the same order."""
+    waiting: dict[Hashable, deque[Sequence[Attempt]]] = defaultdict(deque)
+    for key, attempts in first:
+        waiting[key].append(attempts)
     of_first, of_second = [], []
-    for attempts in second:
-        if partners := waiting[problem_of(attempts)]:
+    for key, attempts in second:
+        if partners := waiting[key]:
             of_first.append(partners.popleft())
             of_second.append(attempts)
     return of_first, of_second
+
+
+def common_kind(first: Scores, second: Scores, differ_in_weights: bool = False) -> Kind | None:
+    """Return the kind by whose main score both can be judged. Different kinds, or rewards, share only accuracy."""
+    old_terms, new_terms = (set(scores.on_rewards.terms if scores.on_rewards else ()) for scores in (first, second))
+    is_same_score = first.score.guess is not None or (old_terms == new_terms and not differ_in_weights)
+    if first.kind.name == second.kind.name and is_same_score:
+        return first.kind
+    return Kind() if first.has_golds else None
 
 
 def paired(

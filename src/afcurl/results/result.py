@@ -1,7 +1,7 @@
 """One model on one data set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from pydantic import TypeAdapter
@@ -97,6 +97,8 @@ def with_bases(results: Sequence[Result]) -> list[Result]:
     for result in results:
         base = result.base
         if base and not any(other.completions == base.completions for other in (*results, *listed)):
-            listed.append(base)
+            # Two runs may ask one base in different ways.
+            is_taken = any((other.model, other.data) == (base.model, base.data) for other in (*results, *listed))
+            listed.append(replace(base, model=f"{base.model} (asked as {result.model})") if is_taken else base)
         listed.append(result)
     return listed

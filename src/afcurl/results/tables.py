@@ -1,5 +1,6 @@
 """Results as tables of text, for a terminal, a Markdown file or a page."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
@@ -43,9 +44,10 @@ def scores(title: str, results: Sequence[Result]) -> Table:
     everyone = with_bases(results)
     first, main = everyone[0].scores, [result.scores.score for result in everyone]
     rows = [
-        [main[0].title, *(score.shown(score.value) for score in main)],
-        ["  95% interval", *(f"{score.shown(score.low)} to {score.shown(score.high)}" for score in main)],
+        [name, *(score.shown(score.value) if score.title == name else "-" for score in main)]
+        for name in _distinct(score.title for score in main)
     ]
+    rows.append(["  95% interval", *(f"{score.shown(score.low)} to {score.shown(score.high)}" for score in main)])
     controls = {r.base.completions: r.comparison.score_change.control for r in results if r.base and r.comparison}
     if any(control is not None for control in controls.values()):
         forgiven = [controls.get(result.completions) for result in everyone]
@@ -54,6 +56,8 @@ def scores(title: str, results: Sequence[Result]) -> Table:
     rows += [[name, *(own.get(name, "-") for own in rewards)] for name in rewards[-1] if name != main[0].title]
     lines = {"Plain accuracy": "{accuracy:.1%}"} if first.has_golds and first.score.name != "accuracy" else {}
     lines |= _OF_WORKING if first.kind.writes_working else _OF_ANY
+    if len({result.scores.max_new_tokens for result in with_working(everyone)}) > 1:
+        lines["Token limit"] = "{max_new_tokens:,}"
     if first.has_golds and first.k > 1:
         lines[f"pass@{first.k}"] = _PASS_AT_K
     rows += [[name, *(_cell(form, result.scores) for result in everyone)] for name, form in lines.items()]
@@ -155,11 +159,12 @@ def behaviour(results: Sequence[Result]) -> Table:
 
 
 def by_budget(results: Sequence[Result]) -> list[Table]:
-    if not (results := with_working(results)):
-        return []
-    budgets = list(results[0].scores.accuracy_by_budget)
-    rows = [[r.model, r.data, *(f"{r.scores.accuracy_by_budget[b]:.1%}" for b in budgets)] for r in results]
-    return [Table("Accuracy within a budget of tokens", ["Model", "Data", *budgets], rows)]
+    """Return a table for each token limit, as the budgets are parts of that."""
+    rows = defaultdict(list)
+    for result in with_working(results):
+        accuracies = result.scores.accuracy_by_budget
+        rows[tuple(accuracies)].append([result.model, result.data, *(f"{one:.1%}" for one in accuracies.values())])
+    return [Table("Accuracy within a budget of tokens", ["Model", "Data", *budgets], rows[budgets]) for budgets in rows]
 
 
 def of_ablation(results: Sequence[ArmResult]) -> list[Table]:
