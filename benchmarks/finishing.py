@@ -12,9 +12,11 @@ import argparse
 import json
 import logging
 import os
-from concurrent.futures import ProcessPoolExecutor
+import signal
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
 from functools import partial
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 from pathlib import Path
 from statistics import fmean
 from time import process_time
@@ -99,14 +101,22 @@ def saved(args, name, work):
         result = work()
         result["processor_minutes"] = round((process_time() - started) / 60, 1)
         write_whole(path, json.dumps(result) + "\n")
-        print(f"Done with {name}, in {result['processor_minutes']:.0f} processor minutes.", flush=True)
+        print(f"Done with {name}, in {result['processor_minutes']:.1f} processor minutes.", flush=True)
     return json.loads(path.read_bytes())
 
 
+@contextmanager
 def pool_of(workers):
-    """Each job gets a new process, with its share of the cores."""
+    """Each job gets a new process, with its share of the cores. An error or Ctrl-C ends them all at once."""
     os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // workers))
-    return ProcessPoolExecutor(workers, get_context("spawn"), max_tasks_per_child=1)
+    ignoring = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+    with ProcessPoolExecutor(workers, get_context("spawn"), max_tasks_per_child=1, **ignoring) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for worker in active_children():
+                worker.kill()
+            raise
 
 
 def choose_limit(lengths, replies):
@@ -144,7 +154,7 @@ def run_all(args, limit):
         jobs += [
             submit_arm(arm, rate, seed, "test") for seed in args.seeds for arm in ("answer-only", "curriculum-only")
         ]
-        for job in jobs:
+        for job in as_completed(jobs):
             job.result()
 
 
@@ -169,12 +179,19 @@ def parse_arguments():
     parser.add_argument("--workers", type=int, default=1, help="runs at once; on a CPU, give one for each core")
     parser.add_argument("--completions", type=int, default=PAPER.steps, help="in each run")
     parser.add_argument("--problems", type=int, help="measure only the first N of dev and test")
-    return parser.parse_args()
+    args = parser.parse_args()
+    for split in ("train", "dev", "test"):
+        if not (args.data / f"{split}.jsonl").is_file():
+            parser.error(f"{args.data} has no {split}.jsonl. Run mawps.py, or name its folder with --data.")
+    if args.completions < BATCH_SIZE or args.workers < 1:
+        parser.error(f"--completions must be {BATCH_SIZE} or more, and --workers 1 or more.")
+    return args
 
 
 def check_same_experiment(args):
     """Refuse a folder whose saved figures are of another experiment."""
     wanted = {name: getattr(args, name) for name in ("model", "room", "token_limit", "rate", "completions", "problems")}
+    wanted["data"] = str(args.data)
     if not (path := args.out / "experiment.json").exists():
         write_whole(path, json.dumps(wanted))
     found = json.loads(path.read_bytes())
@@ -195,8 +212,8 @@ def main():
     limit = args.token_limit or limit_from_dev(args)
     with pool_of(args.workers) as pool:
         estimate = pool.submit(saved, args, "estimate", partial(estimate_hours, args, limit)).result()
-    hours = estimate["hours"] / args.workers
-    print(f"The limit is {limit} tokens. All the runs take roughly {hours:.1f} hours, less what is done.", flush=True)
+    minutes = 60 * estimate["hours"] / args.workers
+    print(f"The limit is {limit} tokens. The runs take roughly {minutes:,.0f} minutes, less what is done.", flush=True)
     run_all(args, limit)
     table = report(args.out / "figures", args.out / "finishing.svg")
     (args.out / "table.md").write_text(table, encoding="utf-8")
@@ -204,4 +221,10 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except KeyboardInterrupt:
+        raise SystemExit("Stopped. The same command resumes.") from None
+    except afcurl.AfcurlError as error:
+        raise SystemExit(str(error)) from None

@@ -73,7 +73,7 @@ def table(results, arms):
         rows.append(row(f"The base, in {with_room['scores']['max_new_tokens']:,} tokens", [with_room]))
     rows += [row(arm, runs, arm if arm in TABLE_2 else None) for arm, runs in arms.items()]
     header = ["", "Accuracy", "By seed", "Marked", "After a closed thought", "Tokens", "Characters of thought"]
-    return Table("The test problems", [*header, "Published: accuracy, marked, characters"], rows)
+    return Table("The test problems", [*header, "The paper: accuracy, marked, characters of reply"], rows)
 
 
 def differences(arms):
