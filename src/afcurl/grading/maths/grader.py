@@ -3,9 +3,9 @@
 import re
 
 from afcurl.core.types import Problem
-from afcurl.grading.grader import Grader
+from afcurl.grading.grader import Grader, Verdict
 from afcurl.grading.maths.compare import equal, is_too_large, list_items
-from afcurl.grading.maths.notation import normalise
+from afcurl.grading.maths.notation import normalise, squeezed
 from afcurl.grading.maths.quantity import read_quantity
 
 _MATHS = re.compile(
@@ -15,12 +15,17 @@ _NUMBER = re.compile(
     r"(?:(?<![\w)}])[-−])?(?:\\[dt]?frac\{\d+\}\{\d+\}|(?<![\^_\d])(?<![\^_]\{)"
     r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?(?:/\d+|[eE][-+]?\d+)?(?:\\?%)?)"
 )
+_SUM = re.compile(r"[\d)}](?:[-+^]|\\cdot)[-\d({]")
+_QUOTIENT = re.compile(r"[\d)]/[-\d(]|\\frac")
 _READ_CHARACTERS = 2000
 
 
 class MathGrader(Grader):
     def same(self, answer: str, gold: str) -> bool:
         return equal(answer, gold)
+
+    def judge(self, answer: str, problem: Problem, completion: str) -> Verdict:
+        return Verdict(super().judge(answer, problem, completion).correct and not _copies_question(answer, problem))
 
     def fits(self, answer: str, problem: Problem) -> bool:
         """As many values as the gold has, each a plain number if the gold's are, and no working."""
@@ -44,3 +49,13 @@ class MathGrader(Grader):
             return numbers[-1][0]
         words = re.findall(r"\w+", text)
         return words[-1] if words else None
+
+
+def _copies_question(answer: str, problem: Problem) -> bool:
+    """Return whether the answer only repeats a sum of the question's, where the gold has worked it out."""
+    if not (gold := re.fullmatch(r"-?[\d,]+(\.\d+)?", problem.answer)):
+        return False
+    written = squeezed(normalise(answer))
+    # A fraction is a fair way to write a number that is not whole.
+    is_unworked = _SUM.search(written) or (not gold[1] and _QUOTIENT.search(written))
+    return bool(is_unworked) and written in squeezed(normalise(problem.prompt))
