@@ -56,6 +56,13 @@ def scoring(share, golds=GOLDS, **fields):
     return [[attempt(n, *pair, **fields)] for n, pair in enumerate(zip(golds, answers(share, golds), strict=True))]
 
 
+def test_a_run_that_loses_only_by_its_format_is_told_so():
+    unmarked = scoring(0.9, marked=False)
+    verdict = verdict_on(unmarked, unmarked, Maths())
+    assert verdict.outcome == "loses"
+    assert "The control's format is forgiven. With its own forgiven too, the run gets 90.0%." in verdict.notes
+
+
 def test_a_run_far_below_a_classical_model_is_told_to_use_that():
     verdict = verdict_on(scoring(0.5), scoring(0.1, marked=False), LABELS, answers(0.9))
     assert verdict.outcome == "loses" and verdict.lines[:3] == [

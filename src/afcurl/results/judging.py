@@ -193,6 +193,9 @@ class _Judge:
         if comparison.format_share:
             marked += f" Format accounts for {comparison.format_share:.0%} of the rise in accuracy."
         yield marked
+        if comparison.gain_high < 0 and comparison.control > comparison.base_accuracy:
+            forgiven = max(self._scores.lenient_accuracy, self._scores.forced_accuracy)
+            yield f"The control's format is forgiven. With its own forgiven too, the run gets {forgiven:.1%}."
         if comparison.lost_skill:
             yield "It has lost skill: it is below the control even when its own format is forgiven."
 
