@@ -1,11 +1,15 @@
 """An answer inside a thought is no answer."""
 
+import json
+
 import pytest
 import tiny
 from scripted import attempts_of, sampler_for
 
 import afcurl
-from afcurl.core.types import Problem
+from afcurl.core.config import Config
+from afcurl.core.types import Completion, Problem
+from afcurl.grading.regions import make_region
 from afcurl.grading.thoughts import after_prompt, split_thought
 
 CALL = '{"name": "set_kiln", "arguments": {"degrees": 600}}'
@@ -62,3 +66,36 @@ def test_a_thought_is_opened_once():
     assert after_prompt(whole, "<|assistant|>") == whole
     assert after_prompt(whole, "<|assistant|><think>\n") == "Hm.\n</think>\n\n4"
     assert after_prompt("4", "<|assistant|><think>\n") == "</think>\n\n4"
+    assert after_prompt(whole, "<|assistant|><thought>\n") == "Hm.\n</thought>\n\n4"
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [("<thought>", "</thought>"), ("<seed:think>", "</seed:think>"), ("<|channel>thought", "<channel|>")],
+)
+def test_other_models_tags_count_alike_and_are_closed_in_kind(opening, closing):
+    texts = [f"{opening}\\boxed{{7}}{closing}No.", f"{opening}\\boxed{{7}}", f"{opening}Hm.{closing}\\boxed{{7}}"]
+    grades = afcurl.grade([{"completion": text, "answer": "7"} for text in texts])
+    assert [grade["correct"] for grade in grades] == [False, False, True]
+    assert make_region(Config().region).cue_after(Completion(texts[1])).startswith(f"\n{closing}")
+
+
+@pytest.mark.parametrize("thought", ["", '<think>It is 5" long, "or so.</think>'])
+@pytest.mark.parametrize("text", ["use <think> tags", "end </think> here", "<think>x</think>"])
+def test_a_tag_inside_a_json_string_is_only_text(thought, text):
+    gold = json.dumps({"note": text})
+    (grade,) = afcurl.grade([{"completion": thought + gold, "answer": gold}])
+    assert grade["correct"] and json.loads(grade["extracted"]) == {"note": text}
+
+
+@pytest.mark.parametrize(
+    ("region", "text", "expected"),
+    [
+        ("delimiter", "Answer: 7<think>Answer: 9</think>", "7"),
+        ("delimiter", "<think>Hm.</think>Answer: 7</think>", "7"),
+        ("tail", "<think>7</think>", None),
+    ],
+)
+def test_a_tag_is_no_part_of_an_answer(region, text, expected):
+    (grade,) = afcurl.grade([{"completion": text, "answer": "7"}], settings={"region.kind": region})
+    assert grade["extracted"] == expected

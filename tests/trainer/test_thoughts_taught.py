@@ -57,3 +57,21 @@ def test_a_thought_comes_before_a_set_of_labels(model_folder):
 def test_without_the_setting_the_thought_is_left_out(model_folder):
     row = {"question": "3 * 4?", "answer": "<think>Hm.</think>3 * 4 = 12\n\\boxed{12}"}
     assert taught(model_folder, row, **{"teach.thoughts": False}) == "3 * 4 = 12\n\\boxed{12}"
+
+
+@pytest.mark.parametrize(
+    ("solution", "reason"),
+    [("<think>So \\boxed{12}, but wait", "its thought is cut off"), ("<think>3 + 4 = 7</think>", "comes to '7'")],
+)
+def test_a_thought_that_is_cut_off_or_wrong_is_not_taught(model_folder, caplog, solution, reason):
+    rows = [{"question": "4 * 3?", "answer": 12, "solution": text} for text in (solution, WHOLE)]
+    rows[1]["question"] = "3 * 4?"
+    afcurl.train(model=model_folder, data=rows, steps=1, batch_size=2, settings=SETTINGS)
+    assert {line["completion"] for line in lines("run/rollouts.jsonl")} == {WHOLE}
+    assert reason in caplog.text
+
+
+def test_a_data_sets_own_tags_are_not_taught(model_folder):
+    thought = "<|begin_of_thought|>3 * 4 = 12<|end_of_thought|>"
+    solution = thought + "<|begin_of_solution|>It is \\boxed{12}.<|end_of_solution|>"
+    assert taught(model_folder, {"question": "3 * 4?", "answer": 12, "solution": solution}) == WHOLE

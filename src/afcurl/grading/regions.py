@@ -9,7 +9,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Completion
 from afcurl.grading.boxes import Span, find_boxes, is_blank
 from afcurl.grading.structured import find_json
-from afcurl.grading.thoughts import CLOSE, blank_thoughts, ends_in_thought, opens_thought
+from afcurl.grading.thoughts import blank_tags, blank_thoughts, closing_tag, ends_in_thought, opens_thought
 from afcurl.grading.user_code import load_function
 
 Finder = Callable[[Completion], list[Span]]
@@ -47,7 +47,7 @@ class Region:
         lead = "The final answer is " if self.opening.startswith(("\\", "<")) else ""
         if self.is_json:
             lead = "" if self.opening else "In JSON: "
-        close = f"\n{CLOSE}" if ends_in_thought(completion) else ""
+        close = f"\n{closing_tag(completion.text)}" if ends_in_thought(completion) else ""
         return f"{close}\n\n{lead}{self.opening}"
 
     def opening_after(self, prompt: str, working: str = "") -> str:
@@ -61,7 +61,7 @@ class Region:
 
 def closing_of_thought(prompt: str) -> str:
     """Return what closes the thought that a prompt has opened, if it has."""
-    return f"{CLOSE}\n\n" if opens_thought(prompt) else ""
+    return f"{closing_tag(prompt)}\n\n" if opens_thought(prompt) else ""
 
 
 def make_region(settings: schema.Region) -> Region:
@@ -115,7 +115,7 @@ def _after_delimiter(delimiter: str) -> Finder:
 
     def spans(completion: Completion) -> list[Span]:
         found = []
-        for match in pattern.finditer(completion.text):
+        for match in pattern.finditer(blank_tags(completion.text)):
             closed = completion.finished or match.end() < len(completion.text)
             answer = _EMPHASIS.sub("", match[1]).strip().removesuffix(".").strip("* ")
             if not is_blank(answer):
@@ -138,7 +138,7 @@ def _inside_tag(tag: str) -> Finder:
 def _tail(completion: Completion) -> list[Span]:
     """Only a completion that ends has a tail. Without its tokens, all of the text is taken."""
     start = completion.tail_start or 0
-    tail = completion.text[start:]
+    tail = blank_tags(completion.text)[start:]
     return [Span(start, len(completion.text), tail)] if completion.finished and tail.strip() else []
 
 

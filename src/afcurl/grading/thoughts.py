@@ -5,26 +5,50 @@ import re
 from afcurl.core.types import Completion
 
 OPEN, CLOSE = "<think>", "</think>"
-# Some models and data sets have tags of their own.
-_OPENING = r"<think(?:ing)?>|\[THINK\]|<\|begin_of_thought\|>"
-_CLOSING = r"</think(?:ing)?>|\[/THINK\]|<\|end_of_thought\|>"
+# Mistral, EXAONE, Seed, Gemma 4 and some data sets have tags of their own.
+_CLOSINGS = {
+    OPEN: CLOSE,
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "<|channel>thought": "<channel|>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+}
+_OPENING = "|".join(map(re.escape, _CLOSINGS))
+_CLOSING = "|".join(map(re.escape, _CLOSINGS.values()))
 _TAG = re.compile(f"(?P<opens>{_OPENING})|{_CLOSING}")
-_BLANKED = re.compile(f"(?:{_OPENING}|\\A) *(?:{_CLOSING})|(?:{_OPENING}) *\\Z")
+_JSON_STRING = r"""[{\[:,]\s*"(?:[^"\\\n]|\\.)*"(?=\s*[:,\]}])"""
+_TAG_OR_STRING = re.compile(f"{_TAG.pattern}|(?P<string>{_JSON_STRING})")
+_AROUND_REPLY = re.compile(r"<\|(?:begin|end)_of_solution\|>")
 
 
 def is_tag(text: str) -> bool:
-    return bool(_TAG.fullmatch(text))
+    return bool(_TAG.fullmatch(text)) or text == "<|channel>"
 
 
 def opens_thought(prompt: str) -> bool:
     """Return whether the chat template has opened a thought for the model. A <think> in the question opens none."""
-    return prompt.rstrip().endswith(OPEN)
+    return prompt.rstrip().endswith(tuple(_CLOSINGS))
+
+
+def closing_tag(text: str) -> str:
+    """Return the tag that closes the last thought that `text` opens."""
+    openings = [tag["opens"] for tag in _tags(text) if tag["opens"]]
+    return _CLOSINGS[openings[-1]] if openings else CLOSE
+
+
+def _tags(text: str) -> list[re.Match[str]]:
+    """A tag inside a JSON string is only quoted."""
+    if not _TAG.search(text):
+        return []
+    return [match for match in _TAG_OR_STRING.finditer(text) if not match["string"]]
 
 
 def find_thoughts(completion: Completion) -> list[range]:
     """Return the characters inside each thought, without its tags."""
     text = completion.text
-    tags = list(_TAG.finditer(text))
+    tags = _tags(text)
     # Saved text often lacks the opening tag, because the template wrote it.
     closes_first = bool(tags) and not tags[0]["opens"]
     start = 0 if completion.starts_in_thought or closes_first else None
@@ -42,7 +66,7 @@ def find_thoughts(completion: Completion) -> list[range]:
 
 def has_thought(text: str) -> bool:
     """A tag in the middle of a text that never closes may be only quoted."""
-    return bool(re.search(rf"\A(?:{_OPENING})|{_CLOSING}", text))
+    return any(tag.start() == 0 or not tag["opens"] for tag in _tags(text))
 
 
 def ends_in_thought(completion: Completion) -> bool:
@@ -60,6 +84,11 @@ def blank_thoughts(completion: Completion) -> str:
     return "".join(pieces) + completion.text[done:]
 
 
+def blank_tags(text: str) -> str:
+    """Return the text with spaces in place of its thoughts' tags."""
+    return _TAG.sub(lambda tag: " " * len(tag[0]), text)
+
+
 def split_thought(text: str) -> tuple[str, str]:
     """Return what a text thinks and what it then replies, both without tags."""
     completion = Completion(text)
@@ -69,7 +98,15 @@ def split_thought(text: str) -> tuple[str, str]:
 
 def reply_of(completion: Completion) -> str:
     """Return the text without its thoughts and their tags."""
-    return _BLANKED.sub("", blank_thoughts(completion)).strip()
+    text, tags = completion.text, _tags(completion.text)
+    starts = {tag.end(): tag.start() for tag in tags}
+    ends = {tag.start(): tag.end() for tag in tags}
+    pieces = []
+    done = 0
+    for thought in find_thoughts(completion):
+        pieces.append(text[done : starts.get(thought.start, 0)])
+        done = ends.get(thought.stop, len(text))
+    return _AROUND_REPLY.sub("", "".join(pieces) + text[done:]).strip()
 
 
 def join_thought(thought: str, reply: str) -> str:
@@ -81,6 +118,8 @@ def after_prompt(text: str, prompt: str) -> str:
     """Return `text` as it continues `prompt`, whose template may already have opened the thought."""
     if not opens_thought(prompt):
         return text
+    closing = closing_tag(prompt)
     if text.startswith(OPEN):
-        return text.removeprefix(OPEN).removeprefix(prompt.rpartition(OPEN)[2])
-    return f"{CLOSE}\n\n{text}"
+        space = prompt[len(prompt.rstrip()) :]
+        return text.removeprefix(OPEN).removeprefix(space).replace(CLOSE, closing, 1)
+    return f"{closing}\n\n{text}"

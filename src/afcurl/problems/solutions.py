@@ -9,7 +9,7 @@ from afcurl.core.types import Completion, Problem
 from afcurl.grading.boxes import Span, find_boxes
 from afcurl.grading.judge import Judge
 from afcurl.grading.regions import Region
-from afcurl.grading.thoughts import join_thought, split_thought
+from afcurl.grading.thoughts import ends_in_thought, has_thought, join_thought, split_thought
 from afcurl.problems.formats.rows import warn_of_skipped
 
 _CALCULATOR = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")  # GSM8K's notes, which repeat each sum
@@ -66,11 +66,13 @@ def as_lesson(judge: Judge, problem: Problem, whole: bool = False) -> Problem:
 
 
 def lessons_in(problems: Sequence[Problem], judge: Judge, whole: bool = False) -> tuple[Problem, ...]:
-    """Those whose solution can be taught. The ones that disagree with their gold are reported."""
+    """Those whose solution can be taught. The ones that are cut off, or disagree with their gold, are reported."""
     solved = [problem for problem in problems if problem.solution]
     lessons, skipped = [], []
     for problem in solved[:: 1 + len(solved) // _MOST_CHECKED]:
-        if (other := _other_result(judge, problem)) is not None:
+        if has_thought(problem.solution) and ends_in_thought(Completion(problem.solution)):
+            skipped.append(f"{problem.origin}: its thought is cut off")
+        elif (other := _other_result(judge, problem)) is not None:
             skipped.append(
                 f"{problem.origin}: its solution comes to {other!r:.40}, and its gold is {problem.answer!r:.40}"
             )
@@ -82,7 +84,8 @@ def lessons_in(problems: Sequence[Problem], judge: Judge, whole: bool = False) -
 
 def _other_result(judge: Judge, problem: Problem) -> str | None:
     """Prose that marks nothing is held against a gold only by its numbers: any after the last sum's sign may be it."""
-    _, text = split_thought(problem.solution)
+    thought, reply = split_thought(problem.solution)
+    text = reply or thought
     if (marked := _marked_answer(judge, problem, text)) is not None:
         return None if judge.is_right(problem, marked, text) else marked
     if judge.is_right_unmarked(problem, text):

@@ -47,4 +47,6 @@ def _longest_reply(chat: Chat, config: Config, splits: Splits) -> int:
         (one.solution if splits.lessons else "") + region.opening + one.answer + region.closing for one in taught
     }
     lengths = sorted(len(chat.encode(reply)) + 1 for reply in replies)
-    return lengths[len(lengths) * 9 // 10] if splits.lessons and not config.teach.thoughts else lengths[-1]
+    if splits.lessons and config.teach.thoughts:  # One that is over the limit will not be taught.
+        return max((length for length in lengths if length <= _MOST_TOKENS), default=_MOST_TOKENS)
+    return lengths[len(lengths) * 9 // 10] if splits.lessons else lengths[-1]
