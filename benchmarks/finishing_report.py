@@ -108,7 +108,7 @@ def picture(arms):
     phases = [Phase("phase 1", 0, curriculum.phase1_steps), Phase("ramp", curriculum.phase1_steps, ramped)]
     colours = "".join(f".{arm} {{ color: {colour} }}" for arm, colour in COLOURS.items())
     parts = [f"<style>{STYLE}{colours}</style>", '<rect width="700" height="246" fill="white"/>']
-    for place, (key, title) in enumerate({"boxed_rate": "Finished with a marked answer", "accuracy": "Right"}.items()):
+    for place, (key, title) in enumerate({"boxed_rate": "Marked an answer in time", "accuracy": "Right"}.items()):
         chart = LineChart(
             title, "step", [Series(arm, arm, curve(runs, key)) for arm, runs in drawn.items()], True, phases
         )
