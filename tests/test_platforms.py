@@ -19,6 +19,7 @@ from afcurl.core.config import load_config
 from afcurl.core.errors import AfcurlError
 from afcurl.policy import activations, hardware, memory
 from afcurl.rollout.opening import open_chat, open_model
+from afcurl.rollout.planning import Footprint
 
 
 def test_pipes_carry_utf8_whatever_the_code_page():
@@ -120,13 +121,30 @@ def test_the_number_type_suits_the_card_that_is_named_and_the_model(monkeypatch,
     ("has_amx", "settings", "dtype"),
     [(False, {}, torch.float32), (True, {}, torch.bfloat16), (False, {"runtime.kernels": False}, torch.bfloat16)],
 )
-def test_a_cpu_with_bf16_takes_integers_for_a_small_model_unless_it_has_amx(monkeypatch, has_amx, settings, dtype):
+def test_a_cpu_with_bf16_takes_integers_unless_it_has_amx(monkeypatch, has_amx, settings, dtype):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     monkeypatch.setattr("afcurl.rollout.opening.cpu_has", lambda name: has_amx)
     folder = tiny.save(Path("model").resolve(), tiny.model().bfloat16())
     config = load_config("default", {"model": folder, **settings}).for_model
     policy = open_model(config, open_chat(config), sequences=1, prompt_tokens=8).policy
     assert (policy.dtype, policy.has_int16) == (dtype, dtype == torch.float32)
+
+
+def test_a_cpu_with_bf16_keeps_it_where_integers_would_not_fit_and_also_on_resuming(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("afcurl.rollout.opening.cpu_has", lambda name: False)
+    monkeypatch.setattr(Footprint, "resting", lambda self, int8, trains: 50e9 * self._size)
+    folder = tiny.save(Path("model").resolve(), tiny.model().bfloat16())
+
+    def opened(memory_gb, stored_plan=None):
+        config = load_config("default", {"model": folder, "runtime.memory_gb": memory_gb}).for_model
+        return open_model(config, open_chat(config), sequences=1, prompt_tokens=8, stored_plan=stored_plan)
+
+    short, roomy = opened(150), opened(250)
+    assert (short.policy.dtype, roomy.policy.dtype) == (torch.bfloat16, torch.float32)
+    assert opened(250, short.plan).policy.dtype == torch.bfloat16
+    assert opened(250, roomy.plan).policy.dtype == torch.float32
+    assert opened(150, roomy.plan).policy.dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize(("held_gb", "emptied"), [(3, 0), (6, 1)])

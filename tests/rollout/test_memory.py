@@ -54,6 +54,15 @@ def test_the_plan_gives_up_speed_only_as_memory_requires(plan):
     assert plan(3.5, runtime={"quantize": "int8"}).estimate_gb <= 3.5
 
 
+def test_weights_in_integers_count_two_bytes_each_until_training_adds_their_copy():
+    with torch.device("meta"):
+        outline = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SHAPES["paper"]), dtype="bfloat16")
+    floats, integers = (Footprint(outline, torch.float32, CPU, 8, int16) for int16 in (False, True))
+    in_blocks = sum(weight.numel() for weight in outline.model.layers.parameters() if weight.dim() == 2)
+    assert floats.resting(False, trains=False) - integers.resting(False, trains=False) == 2 * in_blocks
+    assert floats.resting(False, trains=True) == integers.resting(False, trains=True)
+
+
 def test_the_plan_fills_a_card_of_any_size(plan, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     small, large = (plan(size, 256, torch.device("cuda")) for size in (7, 70))

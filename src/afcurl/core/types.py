@@ -152,6 +152,7 @@ class Plan:
     micro_batch_tokens: int
     checkpointing: bool
     estimate_gb: float
+    in_integers: bool = False  # which need more memory than bf16
 
 
 class Table(NamedTuple):

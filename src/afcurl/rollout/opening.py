@@ -22,11 +22,10 @@ from afcurl.policy.memory import keep_freed, release_freed
 from afcurl.policy.model import Backend, Policy, context_of
 from afcurl.policy.reshaping import reshape
 from afcurl.rollout.model import LoadedModel
-from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan
+from afcurl.rollout.planning import GB, Footprint, budget_of, make_plan, roomy_plan
 
 log = logging.getLogger(__name__)
 
-_MOST_IN_INTEGERS = 10**9  # A larger model stays in bf16 where it can, as training then needs half the memory.
 _openings = count()
 
 
@@ -64,13 +63,14 @@ def open_model(
     runtime, lora = settings.runtime, settings.lora
     device = choose_device(runtime.device)
     dtype = choose_dtype(runtime.dtype, device, model_type(settings.model, runtime.trust_remote_code))
-    if device.type == "cpu" and dtype == torch.bfloat16 and _is_faster_in_integers(settings):
-        dtype = torch.float32
+    int16 = device.type == "cpu" and _can_use_integers(settings)
     int8 = runtime.quantize == "int8"
     if next(_openings):  # An earlier model may still hold memory.
         release_freed(device)
     work = Work(sequences, prompt_tokens + settings.sampling.max_new_tokens, trains)
-    plan = _plan(settings, chat, work, stored_plan, device, dtype)
+    plan = _plan(settings, chat, work, stored_plan, device, dtype, int16)
+    if int16 and plan.in_integers:
+        dtype = torch.float32
     if before_weights:
         before_weights()
     base = reshape(load_model(settings.model, runtime.trust_remote_code), chat)
@@ -97,17 +97,22 @@ def open_model(
     return LoadedModel(policy, plan, work)
 
 
-def _is_faster_in_integers(settings: ModelSettings) -> bool:
+def _can_use_integers(settings: ModelSettings) -> bool:
     """Without AMX, bf16 multiplies no faster than our integers, which also fuse the work around each product."""
     runtime = settings.runtime
     if runtime.dtype != "auto" or runtime.quantize != "none" or not runtime.kernels or cpu_has("amx_bf16"):
         return False
-    outline = load_outline(settings.model, runtime.trust_remote_code)
-    return outline.dtype == torch.bfloat16 and outline.num_parameters() <= _MOST_IN_INTEGERS and are_fastest()
+    return load_outline(settings.model, runtime.trust_remote_code).dtype == torch.bfloat16 and are_fastest()
 
 
 def _plan(
-    settings: ModelSettings, chat: Chat, work: Work, stored: Plan | None, device: torch.device, dtype: torch.dtype
+    settings: ModelSettings,
+    chat: Chat,
+    work: Work,
+    stored: Plan | None,
+    device: torch.device,
+    dtype: torch.dtype,
+    int16: bool,
 ) -> Plan:
     """A run's `stored` plan is kept while it fits, as other sizes would round differently."""
     if stored and stored.estimate_gb * GB <= budget_of(settings.runtime, device):
@@ -116,4 +121,10 @@ def _plan(
         log.warning("The run's memory plan needs %.1f GB, which is no longer free. Planning again.", stored.estimate_gb)
     outline = reshape(load_outline(settings.model, settings.runtime.trust_remote_code), chat)
     work = replace(work, tokens=min(work.tokens, context_of(outline) or work.tokens))
+    if int16:
+        footprint = Footprint(outline, torch.float32, device, settings.lora.rank, int16=True)
+        # Integers need more memory than bf16, so a CPU that has both keeps bf16 unless there is room to spare.
+        plan = (make_plan if dtype == torch.float32 else roomy_plan)(settings, footprint, work, device)
+        if plan:
+            return replace(plan, in_integers=True)
     return make_plan(settings, Footprint(outline, dtype, device, settings.lora.rank), work, device)

@@ -26,9 +26,11 @@ _ENOUGH_SLOTS = 16  # for validation
 class Footprint:
     """Bytes, from a model without weights."""
 
-    def __init__(self, outline: Any, dtype: torch.dtype, device: torch.device, rank: int) -> None:
+    def __init__(self, outline: Any, dtype: torch.dtype, device: torch.device, rank: int, int16: bool = False) -> None:
+        """`int16` says that the blocks' weights are held as 16-bit integers."""
         config, linears = outline.config.get_text_config(), block_linears(outline).values()
         self._size, self._prefill = dtype.itemsize, prefill_tokens(device)
+        self._int16 = int16
         self._drawing = 20 if device.type == "cpu" else 48  # bytes for each logit, as a GPU sorts them all
         self._layers, self._vocabulary = int(config.num_hidden_layers), int(config.vocab_size)
         self._hidden, each = int(config.hidden_size), _layer_configs(config)
@@ -54,7 +56,9 @@ class Footprint:
         self._kept: float = edges / self._layers * (1.0 if has_fused_blocks(outline.config) else 2.0)
 
     def resting(self, int8: bool, trains: bool) -> float:
-        weights = self._in_blocks * (1 if int8 else self._size) + self._other * self._size
+        # Training adds a transposed copy of the integers.
+        each = 1 if int8 else 2 if self._int16 and not trains else self._size
+        weights = self._in_blocks * each + self._other * self._size
         return weights + self._adapter * (6 if trains else 3) + self._largest * self._size
 
     def cache(self, slots: int, tokens: int) -> float:
@@ -157,6 +161,14 @@ def make_plan(settings: ModelSettings, footprint: Footprint, work: Work, device:
         f"{settings.model} needs about {plan.estimate_gb:.2f} GB for sequences of {work.tokens:,} tokens, and {limit}. "
         f"What would fit: {'; or '.join(remedies)}; or a smaller model."
     )
+
+
+def roomy_plan(settings: ModelSettings, footprint: Footprint, work: Work, device: torch.device) -> Plan | None:
+    """Return the plan if it fits without being slowed, by checkpointing or by too few slots."""
+    budget = budget_of(settings.runtime, device)
+    plan = _Planner(settings, footprint, work, device, False, budget).plan()
+    has_slots = plan.slots >= min(_ENOUGH_SLOTS, settings.runtime.slots or _ENOUGH_SLOTS)
+    return plan if plan.estimate_gb * GB <= budget and has_slots and not plan.checkpointing else None
 
 
 def budget_of(runtime: Runtime, device: torch.device) -> float:

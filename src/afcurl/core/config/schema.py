@@ -174,7 +174,7 @@ class Runtime(Section):
         "auto",
         "float32, bfloat16 or float16. auto is bfloat16 where the hardware computes in it, float16 on older "
         "CUDA cards unless the model overflows in it, else float32, with products in integers on x86 and Arm CPUs. "
-        "A CPU without AMX also takes integers for a model of up to 1B parameters.",
+        "A CPU without AMX also takes integers where the memory allows.",
     )
     quantize: Annotated[Literal["none", "int8"], FOLDED] = _setting(
         "none", "int8 halves the memory of the frozen blocks. none leaves them as they are."
