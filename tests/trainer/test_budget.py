@@ -13,10 +13,12 @@ from scripted import sampler_for
 from served import number_in, saying
 
 import afcurl
+from afcurl.core.config import load_config
 from afcurl.core.types import Problem
 from afcurl.progress import Progress
 from afcurl.rollout import model as loaded
 from afcurl.runs.folder import RunFolder
+from afcurl.trainer.budget import for_size_of_model
 from afcurl.trainer.survey import TERSE_PROMPTS
 
 BUDGET = 40
@@ -122,6 +124,17 @@ def test_only_unsolved_rows_get_more_room_and_their_solutions_are_cut_to_fit(mod
     taught = {line["prompt"]: line["completion"] for line in lines("run/rollouts.jsonl") if line.get("taught")}
     assert {training[prompt] % 2 for prompt in taught} == {0, 1}
     assert all(completion == worked(training[prompt]) for prompt, completion in taught.items())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "settings", "rows", "steps"),
+    [(10**9, {}, 1200, 100), (1, {}, 400, 50), (1, {"teacher.rows": 20, "steps": 7}, 20, 7)],
+)
+def test_a_large_model_teaches_itself_on_less_unless_told(model_folder, monkeypatch, parameters, settings, rows, steps):
+    monkeypatch.setattr("afcurl.trainer.budget._LARGE_MODEL", parameters)
+    config = load_config("default", {"model": model_folder, "budget.tokens": BUDGET, **settings})
+    config = for_size_of_model(config, settings)
+    assert (config.teacher.rows, config.steps) == (rows, steps)
 
 
 def always(reply):

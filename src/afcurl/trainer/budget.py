@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _LOOKED_AT = 2000
 _ROUNDED_TO, _LEAST_WORKING = 16, 24  # tokens
+_LARGE_MODEL = 10**9  # parameters
+_FOR_LARGE_MODEL = {"teacher.rows": 400, "steps": 50}
 
 
 def picked_budget(config: Config, kind: Kind, splits: Splits, fixed: Collection[str], workplace: Workplace) -> int:
@@ -55,6 +57,14 @@ def with_budget(config: Config, problems: Sequence[Problem], fixed: Collection[s
     can_group = config.baseline.kind == "batch" and config.sampling.temperature > 0
     config = with_defaults(config, {"reward.samples": 4} if can_group else {}, fixed)
     return override(config, {"sampling.max_new_tokens": budget})
+
+
+def for_size_of_model(config: Config, fixed: Collection[str]) -> Config:
+    """A large model teaches itself on less, or its run would not end within a working day on two cores."""
+    from afcurl.policy.loading import load_outline
+
+    is_large = load_outline(config.model, config.runtime.trust_remote_code).num_parameters() > _LARGE_MODEL
+    return with_defaults(config, _FOR_LARGE_MODEL, fixed) if is_large and config.teaches_itself else config
 
 
 def within_budget(lessons: Sequence[Problem], config: Config, judge: Judge) -> tuple[Problem, ...]:

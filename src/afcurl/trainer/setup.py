@@ -22,7 +22,7 @@ from afcurl.tasks.dataset import Dataset, read_test, read_training
 from afcurl.tasks.prompting import prompt_defaults
 from afcurl.tasks.splits import Splits, split
 from afcurl.tasks.task import Task, judge_for
-from afcurl.trainer.budget import picked_budget, with_budget, within_budget
+from afcurl.trainer.budget import for_size_of_model, picked_budget, with_budget, within_budget
 from afcurl.trainer.defaults import for_solutions, with_stages
 from afcurl.trainer.survey import surveyed
 from afcurl.trainer.teacher import with_solutions
@@ -191,6 +191,7 @@ def _planned(config: Config, data: _Data, fixed: Collection[str], workplace: Wor
         if workplace is None:
             raise AfcurlError("Only `train` takes a budget. Give --max-new-tokens instead.")
         staged = surveyed(staged, task.kind, splits, fixed, workplace)
+        staged = for_size_of_model(staged, fixed)
     splits = _with_lessons(staged, task, splits, workplace)
     if staged.teach.shows_solutions and not splits.lessons:
         why = "No worked solution is left to teach: each disagrees with its gold, or is of a dev problem."
