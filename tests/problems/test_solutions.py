@@ -9,7 +9,7 @@ from setups import judge_of
 import afcurl
 from afcurl.core.config import load_config
 from afcurl.core.types import Problem
-from afcurl.problems.solutions import lessons_in
+from afcurl.problems.solutions import lessons_in, working_in
 
 ASKED = {"role": "user", "content": "Sum?"}
 
@@ -107,3 +107,11 @@ def test_prose_about_a_label_disagrees_only_by_its_marker():
 def test_the_public_solutions_agree_with_their_golds(public_data, name, least):
     found = lessons_in(afcurl.data(name).problems, judge_of(load_config()))
     assert len(found) >= least and not any("####" in one.solution or "<<" in one.solution for one in found)
+
+
+@pytest.mark.parametrize(
+    ("solution", "working"),
+    [("\\boxed{}\n\nThe answer is 59.", ""), ("$\\boxed{ }$\n50 + 9 = 59\n\\boxed{59}", "50 + 9 = 59")],
+)
+def test_an_empty_box_is_no_working(solution, working):
+    assert working_in(solution, "59") == working

@@ -273,6 +273,19 @@ def test_if_nothing_beats_the_control_the_base_ships_with_its_prompt(model_folde
     assert "This is the untrained model" in card and "Show the calculation in a single sentence" in card
 
 
+def test_a_shipped_control_is_not_judged_against_itself_and_predicts_as_it_was_read(model_folder, monkeypatch):
+    replying(monkeypatch, lambda _, number: f"{number - 1} + 1 = {number}", trained=lambda *_: worked(2))
+    on_dev = train(model_folder).verdict
+    test = questions("test.csv", range(200, 230))
+    (result,) = afcurl.evaluate("run", test, progress=False)
+    for text in (repr(on_dev), result["conclusion"]["text"]):
+        assert text.startswith("No gain from training: this is the untrained model.")
+        assert "With its format forgiven, it gets 100.0%." in text
+        assert "differs" not in text and "less accurate" not in text
+    rows = afcurl.predict("run", test, progress=False)
+    assert [row["prediction"] for row in rows] == [str(row["answer"]) for row in rows]
+
+
 def test_the_verdict_names_the_control_and_compares_with_no_limit(model_folder, monkeypatch):
     replying(monkeypatch)
     train(model_folder)

@@ -42,7 +42,10 @@ Target = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="The column of a table to predict from its other columns.")
 ]
 Budget = Annotated[
-    int | None, typer.Option(metavar="TOKENS", help="Make the model right within so many tokens.", show_default="none")
+    int | None,
+    typer.Option(
+        metavar="TOKENS", help="Make the model right within so many tokens.", show_default="picked for answers alone"
+    ),
 ]
 Teacher = Annotated[
     str | None,

@@ -17,6 +17,7 @@ from afcurl.problems.formats.readers import Source
 from afcurl.problems.formats.rows import Row
 from afcurl.problems.reader import parse_questions
 from afcurl.results.identity import adapter_digest
+from afcurl.runs.choosing import prefers_lenient
 from afcurl.runs.folder import RunFolder
 from afcurl.tasks.familiarity import Familiarity
 from afcurl.tasks.task import Task, judge_for
@@ -56,6 +57,7 @@ def open_decider(
     model = open_model(config.for_model, chat, sequences=sequences, prompt_tokens=longest, adapter=adapter)
     sampler = LocalSampler(model, judge, config.sampling, kind=kind)
     decider = Decider(sampler, config.seed, kind, config.teach, Familiarity(run.rows("training"), kind))
+    decider.is_lenient = prefers_lenient(run)
     if dev:
         with waiting("Calibrating on the dev rows, once"):
             decider.calibrate(dev, as_in_the_data(run, dev))

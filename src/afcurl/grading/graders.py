@@ -13,12 +13,14 @@ from afcurl.core.types import Problem
 from afcurl.grading.grader import Grader, Verdict
 from afcurl.grading.labels import fold, label_of
 from afcurl.grading.maths.compare import equal, is_too_large
-from afcurl.grading.maths.grader import MathGrader
+from afcurl.grading.maths.grader import MathGrader, with_decimal_points
 from afcurl.grading.maths.literals import same_literal
 from afcurl.grading.maths.notation import normalise
 from afcurl.grading.maths.quantity import read_quantity
 from afcurl.grading.structured import JsonGrader
 from afcurl.grading.user_code import load_function
+
+_BEFORE_ANSWER = r"(?:\b(?:is|are|was|were)(?: the| an?)?|:)"
 
 
 class ExactGrader(Grader):
@@ -43,8 +45,10 @@ class TextGrader(ExactGrader):
     def read_unmarked(self, text: str, problem: Problem) -> str | None:
         """Its last line, or the gold if that line ends in it, as in "The part is the main bearing."."""
         line = super().read_unmarked(text, problem)
+        if line and not problem.answer:  # In predicting, the last such ending is the answer.
+            return re.split(f"{_BEFORE_ANSWER} ", line)[-1].strip(' .!*"')
         for gold in (problem.answer, *problem.also):
-            ending = rf"(?:\b(?:is|are|was|were)(?: the| an?)?|:) \W*{re.escape(fold(gold))}\W*$"
+            ending = rf"{_BEFORE_ANSWER} \W*{re.escape(fold(gold))}\W*$"
             if line and re.search(ending, fold(line)):
                 return gold
         return line
@@ -88,6 +92,7 @@ class NumberGrader(MathGrader):
     def same(self, answer: str, gold: str) -> bool:
         if is_too_large(answer):
             return False
+        answer = with_decimal_points(answer, gold)
         given, wanted = read_quantity(normalise(answer)), read_quantity(normalise(gold))
         if given is None or wanted is None or not given.has_unit_of(wanted):
             return False

@@ -71,7 +71,7 @@ class Judge:
     def read_unmarked(self, problem: Problem, text: str) -> str | None:
         """Read a completion that marks no answer leniently. Its thought counts only if no reply follows."""
         thought, reply = split_thought(text)
-        return self.grader(problem).read_unmarked(reply or thought, problem) if problem.answer else None
+        return self.grader(problem).read_unmarked(reply or thought, problem)
 
     def is_right_unmarked(self, problem: Problem, text: str) -> bool:
         return self.is_right(problem, self.read_unmarked(problem, text), text)

@@ -13,6 +13,7 @@ from afcurl.grading.thoughts import ends_in_thought, has_thought, join_thought, 
 from afcurl.problems.formats.rows import warn_of_skipped
 
 _CALCULATOR = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")  # GSM8K's notes, which repeat each sum
+_EMPTY_BOX = re.compile(r"(\$*)\\boxed ?\{\s*\}\1")  # It only echoes the prompt.
 _HASHES = re.compile(r"####[ \t]*([^#\n]+)\Z")
 _STOCK_WORDS = re.compile(r"(?i)\b(?:so|thus|hence|therefore|the|final|answer|result|is)\b|[\W_]")
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:[.,/]\d+)*")
@@ -26,7 +27,9 @@ def without_notes(solution: str) -> str:
 def working_in(solution: str, gold: str, region: Region | None = None) -> str:
     """Without markers, and without a last line that only states the answer. A thought serves if nothing else does."""
     thought, reply = split_thought(solution)
-    text = _HASHES.sub("", reply.strip()).strip()
+    text = _HASHES.sub("", _EMPTY_BOX.sub("", reply).strip()).strip()
+    if region and region.opening and region.closing:
+        text = text.replace(region.opening + region.closing, "")
     spans = find_boxes(text) or (region.spans(Completion(text)) if region and region.is_marked else [])
     rest, _, last = _unmarked(text, spans).rpartition("\n")
     said = _STOCK_WORDS.sub("", last).casefold()

@@ -61,6 +61,7 @@ class _Judge:
         self._is_reward = self._score.guess is None
         self._has_dev_rows = result.validated_on > _MOST_TRAINED_ON * result.scores.problems
         self._start = f"the model that it began from ({run.parent})" if run.parent else "the untrained model"
+        self._is_untrained = result.step == 0
         # A run must beat them all, so one that is not beaten comes before any that scores more.
         self.alternatives = sorted(self._alternatives(), key=lambda other: (other.is_beaten, -other.score))
 
@@ -69,6 +70,8 @@ class _Judge:
         if classical and not self._is_reward:
             lead = Estimate(classical.lead, classical.lead_low, classical.lead_high)
             yield Alternative(classical.name, classical.main_scores()[classical.name], lead)
+        if self._is_untrained:  # It is the control itself, and that is never held to a marker.
+            return
         if comparison:
             change = comparison.score_change
             control = change.base if change.control is None else change.control
@@ -83,6 +86,11 @@ class _Judge:
         if self._run.unfinished:
             headline = f"Unfinished, at {self._run.unfinished}: these figures will change."
             return "open", headline, "Let it finish. The same train command resumes it."
+        if self._is_untrained:
+            is_outdone = any(other.lead.high < 0 for other in self.alternatives)
+            keep = "Use the classical model" if is_outdone else f"Keep {self._start}"
+            headline = f"No gain from training: this is {self._start}."
+            return "loses" if is_outdone else "ties", headline, f"{keep} for now. {self._improvement()}"
         if (answer := self._scores.only_answer) is not None:
             headline = f"It gives one answer to everything, {answer[:60]!r}, so it has learned no decision."
             return "loses", headline, f"Do not ship it. {self._improvement()}"
@@ -178,11 +186,17 @@ class _Judge:
         scores, comparison = self._scores, self._result.comparison
         if scores.has_golds and self._score.name != "accuracy":
             yield f"Plain accuracy is {scores.accuracy:.1%}."
-        if comparison:
+        if self._is_untrained:
+            if scores.has_golds and (forgiven := self._forgiven_accuracy()) > scores.accuracy:
+                yield f"With its format forgiven, it gets {forgiven:.1%}."
+        elif comparison:
             yield from self._of_format(comparison)
             if comparison.unlimited:
                 yield from in_words(comparison.unlimited, may_boast=comparison.gain_low > 0)
             yield from _of_terms(comparison, self._is_reward)
+
+    def _forgiven_accuracy(self) -> float:
+        return max(self._scores.lenient_accuracy, self._scores.forced_accuracy)
 
     def _of_format(self, comparison: Comparison) -> Iterator[str]:
         if comparison.control_asked:
@@ -194,7 +208,7 @@ class _Judge:
             marked += f" Format accounts for {comparison.format_share:.0%} of the rise in accuracy."
         yield marked
         if comparison.gain_high < 0 and comparison.control > comparison.base_accuracy:
-            forgiven = max(self._scores.lenient_accuracy, self._scores.forced_accuracy)
+            forgiven = self._forgiven_accuracy()
             yield f"The control's format is forgiven. With its own forgiven too, the run gets {forgiven:.1%}."
         if comparison.lost_skill:
             yield "It has lost skill: it is below the control even when its own format is forgiven."

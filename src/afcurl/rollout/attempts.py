@@ -85,7 +85,7 @@ def _round(
 
 def _unforced(sampler: Sampler, problem: Problem, completion: Completion, grade: Grade) -> Attempt:
     judge, text = sampler.judge, completion.text
-    unmarked = None if grade.boxed else judge.read_unmarked(problem, text)
+    unmarked = None if grade.boxed or not problem.answer else judge.read_unmarked(problem, text)
     return Attempt(
         problem.asked,
         problem.answer,

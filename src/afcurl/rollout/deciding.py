@@ -31,6 +31,7 @@ class Decider:
         self._familiarity = familiarity
         self.calibration = Calibration()
         self.threshold: tuple[str, float] | None = None  # a label, and the probability from which it is given
+        self.is_lenient = False  # An unmarked reply is then read as it stands, before it is forced.
         self._sampler, self._seed, self._is_free = sampler, seed, not kind.needs_marker
         self._taught = teach.shows_golds and bool(kind.choices)
         self._prior = kind.prior() if teach.shows_golds and teach.balanced else {}
@@ -108,6 +109,9 @@ class Decider:
             )
             yield from enumerate(decisions)
             return
+        for index, (problem, own) in enumerate(zip(problems, completions, strict=True)):
+            if self.is_lenient and decisions[index].answer is None:
+                decisions[index] = Decision(self._sampler.judge.read_unmarked(problem, own.text), 0.0)
         unmarked = [index for index, decision in enumerate(decisions) if decision.answer is None]
         for place, answer in self._sampler.force([(problems[index], completions[index]) for index in unmarked]):
             decisions[unmarked[place]] = Decision(answer, 0.0)  # the model did not offer it

@@ -35,6 +35,13 @@ def shipped_step(run: RunFolder) -> int | None:
     return max(run.checkpoints.steps(), default=None) if better is None else better
 
 
+def prefers_lenient(run: RunFolder) -> bool:
+    """Tell whether reading the shipped step's unmarked replies got more dev answers right than forcing them did."""
+    step = shipped_step(run)
+    validations = (record for record in run.validations() if record["step"] == step)
+    return any((one.get("lenient_accuracy") or 0) > (one.get("forced_accuracy") or 0) for one in validations)
+
+
 def has_learned_dev(run: RunFolder, step: int | None = None) -> bool:
     """Tell whether a step, by default the last, was taught the dev rows. No validation can then judge it."""
     if step is None:

@@ -39,7 +39,7 @@ def stages_in_words(setup: Setup) -> str:
     most = "at most " if config.validation.patience and splits.dev and not rewarded else ""
     why = f"the answers are {setup.task.kind.description.partition(',')[0]}"
     if splits.lessons:
-        why = f"{len(splits.lessons):,} rows have a worked solution"
+        why = f"{len(splits.lessons):,} {'rows have' if len(splits.lessons) > 1 else 'row has'} a worked solution"
     then = f", then reward for {rewarded:,}{samples}" if rewarded else " (teach.enabled=false rewards instead)"
     return f"teach for {most}{taught:,} steps of {config.batch_size}, as {why}{then}"
 

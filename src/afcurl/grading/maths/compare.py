@@ -24,6 +24,7 @@ _MEMBER = re.compile(rf"^{_VARIABLE} ?\\in\b ?")
 _WORDS = re.compile(r"[^\W\d_]+(?:[ '’-]+[^\W\d_]+)*")
 # These words after an option's letter take it back, or name another option.
 _OTHER_OPTION = re.compile(r"\b(?:(?i:or|not|maybe|perhaps|possibly|wrong|incorrect)|[A-H]+|[b-h]|a$)\b")
+_COUNTED = re.compile(r"(?<=\d)(?: [^\W\d_]{2,}+(?: ?/ ?[^\W\d_]++)?){1,4}")
 _ORDER = r"(\\le\b|\\ge\b|<|>)"
 
 
@@ -116,7 +117,15 @@ class _Comparison:
             return self._approximately(*values) and any(self.whole(value, wanted[-1]) for value in values)
         if len(values) > 1:  # in working, a dash is a minus
             values = [re.sub(r"(?<=\d)-(?=\d)", " - ", value) for value in values]
-        return all(self.whole(value, wanted[-1]) for value in values)
+        *working, result = values
+        return self.whole(result, wanted[-1]) and all(self._comes_to(side, wanted[-1]) for side in working)
+
+    def _comes_to(self, side: str, gold: str) -> bool:
+        """Working may say what its numbers count, as in "2.5 litres * 3 bottles"."""
+        if self.whole(side, gold):
+            return True
+        bare = _COUNTED.sub("", side)
+        return bare != side and bool(read_quantity(gold)) and not read_quantity(side) and self.whole(bare, gold)
 
     def _value(self, answer: str, gold: str) -> bool:
         given, wanted = read_quantity(answer), read_quantity(gold)

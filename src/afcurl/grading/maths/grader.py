@@ -13,16 +13,21 @@ _MATHS = re.compile(
 )
 _NUMBER = re.compile(
     r"(?:(?<![\w)}])[-−])?(?:\\[dt]?frac\{\d+\}\{\d+\}|(?<![\^_\d])(?<![\^_]\{)"
-    r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?(?:/\d+|[eE][-+]?\d+)?(?:\\?%)?)"
+    r"(?:\d{1,3}(?:,\d{3})+(?!\d)|(?<!\d,)\d+,\d\d?(?![.,]?\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?(?:/\d+|[eE][-+]?\d+)?(?:\\?%)?)"
 )
-_SUM = re.compile(r"[\d)}](?:[-+^]|\\cdot)[-\d({]")
+_DIGITS = re.compile(r"\d+(?:\.\d+)?")
+# A comma before three digits groups thousands, unless what stands before it cannot begin a group.
+_DECIMAL_COMMA = re.compile(
+    r"(?<![\d.,])(?![1-9]\d{0,2}(?:,|\{,\})\d{3}(?!\d))([1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,|\{,\})(\d++)(?![.,]\d)"
+)
+_SUM = re.compile(r"[\d)}](?:[-+^]|\\cdot)[-\d({]|\d\(-?\d")
 _QUOTIENT = re.compile(r"[\d)]/[-\d(]|\\frac")
 _READ_CHARACTERS = 2000
 
 
 class MathGrader(Grader):
     def same(self, answer: str, gold: str) -> bool:
-        return equal(answer, gold)
+        return equal(with_decimal_points(answer, gold), gold)
 
     def judge(self, answer: str, problem: Problem, completion: str) -> Verdict:
         return Verdict(super().judge(answer, problem, completion).correct and not _copies_question(answer, problem))
@@ -31,6 +36,7 @@ class MathGrader(Grader):
         """As many values as the gold has, each a plain number if the gold's are, and no working."""
         if is_too_large(answer) or is_too_large(problem.answer):
             return answer == problem.answer
+        answer = with_decimal_points(answer, problem.answer)
         given, wanted = list_items(normalise(answer)), list_items(normalise(problem.answer))
         if all(map(read_quantity, wanted)):
             values = [re.sub(r"^[a-zA-Z]\s*=", "", item) for item in given]
@@ -51,11 +57,27 @@ class MathGrader(Grader):
         return words[-1] if words else None
 
 
+def with_decimal_points(answer: str, gold: str) -> str:
+    """Where the gold is one number, `8,50` is eight and a half, and no list."""
+    if "," not in answer or is_too_large(answer) or is_too_large(gold) or not read_quantity(normalise(gold)):
+        return answer
+    return _as_points(answer)
+
+
+def _as_points(text: str) -> str:
+    return _DECIMAL_COMMA.sub(lambda number: f"{number[1].replace('.', '')}.{number[2]}", text)
+
+
 def _copies_question(answer: str, problem: Problem) -> bool:
-    """Return whether the answer only repeats a sum of the question's, where the gold has worked it out."""
-    if not (gold := re.fullmatch(r"-?[\d,]+(\.\d+)?", problem.answer)):
+    """Return whether the answer is only a sum of the question's own numbers, where the gold has worked it out."""
+    if not (gold := re.fullmatch(r"-?[$€£]?[\d,]+(\.\d+)?", problem.answer)):
         return False
-    written = squeezed(normalise(answer))
+    written = normalise(_as_points(answer))
     # A fraction is a fair way to write a number that is not whole.
-    is_unworked = _SUM.search(written) or (not gold[1] and _QUOTIENT.search(written))
-    return bool(is_unworked) and written in squeezed(normalise(problem.prompt))
+    is_unworked = _SUM.search(squeezed(written)) or (not gold[1] and _QUOTIENT.search(squeezed(written)))
+    if not is_unworked or "=" in written:
+        return False
+    question = normalise(_as_points(problem.prompt))
+    if "^" in written or read_quantity(written):  # A power or a fraction is a number, unless the question wrote it.
+        return squeezed(written) in squeezed(question)
+    return {*_DIGITS.findall(written)} <= {*_DIGITS.findall(question)}
