@@ -18,7 +18,8 @@ from afcurl.core.types import Problem
 from afcurl.progress import Progress
 from afcurl.rollout import model as loaded
 from afcurl.runs.folder import RunFolder
-from afcurl.trainer.budget import for_size_of_model
+from afcurl.tasks.task import judge_for
+from afcurl.trainer.budget import for_size_of_model, within_budget
 from afcurl.trainer.survey import TERSE_PROMPTS
 
 BUDGET = 40
@@ -135,6 +136,24 @@ def test_a_large_model_teaches_itself_on_less_unless_told(model_folder, monkeypa
     config = load_config("default", {"model": model_folder, "budget.tokens": BUDGET, **settings})
     config = for_size_of_model(config, settings)
     assert (config.teacher.rows, config.steps) == (rows, steps)
+
+
+@pytest.mark.parametrize(
+    ("solution", "taught"),
+    [
+        ("Add them: 5 + 7 = 12 pens.\n\nShe has 12 pens.", "Add them: 5 + 7 = 12 pens."),
+        ("5 + 7 = 12. So she has $12.", "5 + 7 = 12."),
+        ("5 + 6 = 11.\nOne more makes 12.", "5 + 6 = 11.\nOne more makes 12."),
+        ("A dozen is 12.\nShe has 12.", "A dozen is 12.\nShe has 12."),
+        ("\\[\n5 + 7 = 12\n\\]", "\\[\n5 + 7 = 12\n\\]"),
+    ],
+)
+def test_closing_words_that_only_repeat_the_result_are_not_taught(model_folder, solution, taught):
+    config = load_config("default", {"model": model_folder, "budget.tokens": 200})
+    (lesson,) = within_budget(
+        [Problem("How many?", "12", solution=solution)], config, judge_for(None, config.for_judge)
+    )
+    assert lesson.solution == taught
 
 
 def always(reply):

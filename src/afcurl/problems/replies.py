@@ -1,5 +1,6 @@
 """From a teacher's replies to the solutions that are taught."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from afcurl.problems.sums import sums_in
 
 _FEW_SUMS = 3  # longer working may need its words
 _MOST = 0.75  # of the rows that were solved
+_CLOSING_WORDS = re.compile(r"(?:(?<=\.) |\n)[^\W\d_][^=\n]*+\Z")
 
 
 def solutions_from(
@@ -44,6 +46,13 @@ def as_sums(judge: Judge, lesson: Problem) -> Problem:
     sums = sums_in(lesson.solution)
     is_right = sums and judge.is_right(lesson, sums[-1].rpartition("= ")[2], lesson.solution)
     return replace(lesson, solution="\n".join(sums) if is_right else "")
+
+
+def up_to_result(judge: Judge, lesson: Problem) -> Problem:
+    """Return the lesson without closing words that only repeat its last result, as the marked answer does that."""
+    working = _CLOSING_WORDS.sub("", lesson.solution).rstrip()
+    has_result = "=" in working.rpartition("\n")[2] and judge.is_right_unmarked(lesson, working)
+    return replace(lesson, solution=working) if has_result else lesson
 
 
 def _shortest(lessons: Mapping[Problem, Iterable[Problem]]) -> dict[Problem, Problem]:

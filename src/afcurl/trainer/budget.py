@@ -10,7 +10,7 @@ from afcurl.core.errors import AfcurlError
 from afcurl.core.types import Problem
 from afcurl.grading.judge import Judge
 from afcurl.grading.regions import make_region
-from afcurl.problems.replies import as_sums
+from afcurl.problems.replies import as_sums, up_to_result
 from afcurl.tasks.kind import Kind
 from afcurl.tasks.splits import Splits
 from afcurl.trainer.survey import terse_length
@@ -70,7 +70,8 @@ def for_size_of_model(config: Config, fixed: Collection[str]) -> Config:
 def within_budget(lessons: Sequence[Problem], config: Config, judge: Judge) -> tuple[Problem, ...]:
     """Return the lessons that fit. One that is too long is cut down to its sums, where that is enough."""
     tokens_of, kept = _counter(config), []
-    for lesson in lessons:
+    for whole in lessons:
+        lesson = up_to_result(judge, whole)
         if tokens_of(lesson) > config.budget.tokens:
             lesson = as_sums(judge, lesson)
         if lesson.solution and tokens_of(lesson) <= config.budget.tokens:
