@@ -13,7 +13,7 @@ from afcurl.grading.thoughts import ends_in_thought, has_thought, join_thought, 
 from afcurl.problems.formats.rows import warn_of_skipped
 
 _CALCULATOR = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")  # GSM8K's notes, which repeat each sum
-_EMPTY_BOX = re.compile(r"(\$*)\\boxed ?\{\s*\}\1")  # It only echoes the prompt.
+_EMPTY_BOX = re.compile(r"(\${0,2})\\boxed ?\{\s*\}\1")  # It only echoes the prompt.
 _HASHES = re.compile(r"####[ \t]*([^#\n]+)\Z")
 _STOCK_WORDS = re.compile(r"(?i)\b(?:so|thus|hence|therefore|the|final|answer|result|is)\b|[\W_]")
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:[.,/]\d+)*")
