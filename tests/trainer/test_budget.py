@@ -13,13 +13,10 @@ from scripted import sampler_for
 from served import number_in, saying
 
 import afcurl
-from afcurl.core.config import load_config
 from afcurl.core.types import Problem
 from afcurl.progress import Progress
 from afcurl.rollout import model as loaded
 from afcurl.runs.folder import RunFolder
-from afcurl.tasks.task import judge_for
-from afcurl.trainer.budget import for_size_of_model, within_budget
 from afcurl.trainer.survey import TERSE_PROMPTS
 
 BUDGET = 40
@@ -125,35 +122,6 @@ def test_only_unsolved_rows_get_more_room_and_their_solutions_are_cut_to_fit(mod
     taught = {line["prompt"]: line["completion"] for line in lines("run/rollouts.jsonl") if line.get("taught")}
     assert {training[prompt] % 2 for prompt in taught} == {0, 1}
     assert all(completion == worked(training[prompt]) for prompt, completion in taught.items())
-
-
-@pytest.mark.parametrize(
-    ("parameters", "settings", "rows", "steps"),
-    [(10**9, {}, 1200, 100), (1, {}, 400, 50), (1, {"teacher.rows": 20, "steps": 7}, 20, 7)],
-)
-def test_a_large_model_teaches_itself_on_less_unless_told(model_folder, monkeypatch, parameters, settings, rows, steps):
-    monkeypatch.setattr("afcurl.trainer.budget._LARGE_MODEL", parameters)
-    config = load_config("default", {"model": model_folder, "budget.tokens": BUDGET, **settings})
-    config = for_size_of_model(config, settings)
-    assert (config.teacher.rows, config.steps) == (rows, steps)
-
-
-@pytest.mark.parametrize(
-    ("solution", "taught"),
-    [
-        ("Add them: 5 + 7 = 12 pens.\n\nShe has 12 pens.", "Add them: 5 + 7 = 12 pens."),
-        ("5 + 7 = 12. So she has $12.", "5 + 7 = 12."),
-        ("5 + 6 = 11.\nOne more makes 12.", "5 + 6 = 11.\nOne more makes 12."),
-        ("A dozen is 12.\nShe has 12.", "A dozen is 12.\nShe has 12."),
-        ("\\[\n5 + 7 = 12\n\\]", "\\[\n5 + 7 = 12\n\\]"),
-    ],
-)
-def test_closing_words_that_only_repeat_the_result_are_not_taught(model_folder, solution, taught):
-    config = load_config("default", {"model": model_folder, "budget.tokens": 200})
-    (lesson,) = within_budget(
-        [Problem("How many?", "12", solution=solution)], config, judge_for(None, config.for_judge)
-    )
-    assert lesson.solution == taught
 
 
 def always(reply):

@@ -11,6 +11,7 @@ from afcurl.core.types import Problem
 from afcurl.grading.judge import Judge
 from afcurl.grading.regions import make_region
 from afcurl.problems.replies import as_sums, up_to_result
+from afcurl.problems.shorthand import in_shorthand
 from afcurl.tasks.kind import Kind
 from afcurl.tasks.splits import Splits
 from afcurl.trainer.survey import terse_length
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _LOOKED_AT = 2000
 _ROUNDED_TO, _LEAST_WORKING = 16, 24  # tokens
+_MAY_OVERRUN = 0.05  # of the model's own solutions, before they are put into shorthand
 _LARGE_MODEL = 10**9  # parameters
 _FOR_LARGE_MODEL = {"teacher.rows": 400, "steps": 50}
 
@@ -70,8 +72,12 @@ def for_size_of_model(config: Config, fixed: Collection[str]) -> Config:
 def within_budget(lessons: Sequence[Problem], config: Config, judge: Judge) -> tuple[Problem, ...]:
     """Return the lessons that fit. One that is too long is cut down to its sums, where that is enough."""
     tokens_of, kept = _counter(config), []
-    for whole in lessons:
-        lesson = up_to_result(judge, whole)
+    trimmed = [up_to_result(judge, lesson) for lesson in lessons]
+    too_long = sum(tokens_of(lesson) > config.budget.tokens for lesson in trimmed)
+    if config.teaches_itself and too_long > _MAY_OVERRUN * len(trimmed):
+        # All are rewritten, as a model takes no style from its long lessons alone.
+        trimmed = [replace(lesson, solution=in_shorthand(lesson.solution)) for lesson in trimmed]
+    for lesson in trimmed:
         if tokens_of(lesson) > config.budget.tokens:
             lesson = as_sums(judge, lesson)
         if lesson.solution and tokens_of(lesson) <= config.budget.tokens:
