@@ -124,6 +124,16 @@ def test_only_unsolved_rows_get_more_room_and_their_solutions_are_cut_to_fit(mod
     assert all(completion == worked(training[prompt]) for prompt, completion in taught.items())
 
 
+@pytest.mark.parametrize(
+    ("large", "settings", "rate"), [(10**9, {}, 1e-3), (1, {}, 4e-4), (1, {"teach.lr": 0.01}, 0.01)]
+)
+def test_a_large_model_is_taught_at_a_lower_rate_unless_told(model_folder, monkeypatch, large, settings, rate):
+    monkeypatch.setattr("afcurl.trainer.budget._LARGE_MODEL", large)
+    replying(monkeypatch)
+    train(model_folder, **settings)
+    assert RunFolder(Path("run")).config().teach.lr == rate
+
+
 def always(reply):
     return lambda *_: reply
 

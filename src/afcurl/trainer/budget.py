@@ -23,7 +23,7 @@ _LOOKED_AT = 2000
 _ROUNDED_TO, _LEAST_WORKING = 16, 24  # tokens
 _MAY_OVERRUN = 0.05  # of the model's own solutions, before they are put into shorthand
 _LARGE_MODEL = 10**9  # parameters
-_FOR_LARGE_MODEL = {"teacher.rows": 400, "steps": 50}
+_FOR_LARGE_MODEL = {"teacher.rows": 400, "steps": 50, "teach.lr": 4e-4}
 
 
 def picked_budget(config: Config, kind: Kind, splits: Splits, fixed: Collection[str], workplace: Workplace) -> int:
@@ -62,7 +62,7 @@ def with_budget(config: Config, problems: Sequence[Problem], fixed: Collection[s
 
 
 def for_size_of_model(config: Config, fixed: Collection[str]) -> Config:
-    """A large model teaches itself on less, or its run would not end within a working day on two cores."""
+    """A large model teaches itself on less, to end in a working day of two cores, and gently, to keep its skill."""
     from afcurl.policy.loading import load_outline
 
     is_large = load_outline(config.model, config.runtime.trust_remote_code).num_parameters() > _LARGE_MODEL

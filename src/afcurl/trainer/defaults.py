@@ -55,7 +55,7 @@ def for_solutions(config: Config, count: int, fixed: Collection[str]) -> tuple[C
         "steps": steps + config.steps,
         "teach.steps": steps,
         "teach.warmup_steps": min(10, steps // 4),
-        "teach.lr": 1e-3,
+        "teach.lr": config.teach.lr or 1e-3,
         "optimizer.lr": 1e-4,
         "optimizer.betas": (0.9, 0.99),
         "reward.samples": 4 if config.sampling.temperature else 1,
