@@ -73,8 +73,8 @@ def within_budget(lessons: Sequence[Problem], config: Config, judge: Judge) -> t
     """Return the lessons that fit. One that is too long is cut down to its sums, where that is enough."""
     tokens_of, kept = _counter(config), []
     trimmed = [up_to_result(judge, lesson) for lesson in lessons]
-    too_long = sum(tokens_of(lesson) > config.budget.tokens for lesson in trimmed)
-    if config.teaches_itself and too_long > _MAY_OVERRUN * len(trimmed):
+    overruns = (tokens_of(lesson) > config.budget.tokens for lesson in trimmed)
+    if config.teaches_itself and sum(overruns) > _MAY_OVERRUN * len(trimmed):
         # All are rewritten, as a model takes no style from its long lessons alone.
         trimmed = [replace(lesson, solution=in_shorthand(lesson.solution)) for lesson in trimmed]
     for lesson in trimmed:
